@@ -1,0 +1,104 @@
+"""Fused optimiser steps: scale the gradient, update, and clear the gradient in one pass.
+
+All vectors have a length that is a multiple of 64. New weights also go to `mirror`, unless it is
+empty, which saves a worker from copying them back out of shared memory.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from stampede.kernels.compiler import inlined, kernel
+from stampede.kernels.vectors import (
+    BLOCK,
+    LANES,
+    absolute,
+    any_nonzero,
+    load,
+    multiply_add,
+    splat,
+    sqrt,
+    store,
+    total,
+    where_positive,
+)
+
+_TINY = 1e-30
+
+
+@inlined
+def _flushed(moment: Any) -> Any:
+    """Moments of idle weights decay into denormals, which many processors handle very slowly."""
+    return where_positive(absolute(moment) - splat(_TINY), moment)
+
+
+@kernel
+def norm(gradient: np.ndarray) -> float:
+    a = b = c = d = splat(0)
+    for offset in range(0, len(gradient), BLOCK):
+        w, x = load(gradient, offset), load(gradient, offset + LANES)
+        y, z = load(gradient, offset + 2 * LANES), load(gradient, offset + 3 * LANES)
+        a, b = multiply_add(w, w, a), multiply_add(x, x, b)
+        c, d = multiply_add(y, y, c), multiply_add(z, z, d)
+    return np.sqrt(total((a + b) + (c + d)))
+
+
+@kernel
+def adam(
+    weights: np.ndarray,
+    mirror: np.ndarray,
+    gradient: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    scale: float,
+    rate: float,
+    beta1: float,
+    beta2: float,
+    root_factor: float,
+    epsilon: float,
+) -> None:
+    """θ ← θ − rate·mean/(root_factor·√square + ε). The caller folds bias corrections into the scalars."""
+    for offset in range(0, len(weights), LANES):
+        g = load(gradient, offset) * splat(scale)
+        m = _flushed(multiply_add(splat(beta1), load(mean, offset), splat(1 - beta1) * g))
+        v = _flushed(multiply_add(splat(beta2), load(square, offset), splat(1 - beta2) * g * g))
+        store(gradient, offset, splat(0))
+        store(mean, offset, m)
+        store(square, offset, v)
+        if any_nonzero(m):
+            step = splat(rate) * m / multiply_add(splat(root_factor), sqrt(v), splat(epsilon))
+            store(weights, offset, load(weights, offset) - step)
+        if len(mirror):
+            store(mirror, offset, load(weights, offset))
+
+
+@kernel
+def rmsprop(
+    weights: np.ndarray,
+    mirror: np.ndarray,
+    gradient: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    scale: float,
+    rate: float,
+    alpha: float,
+    inner_epsilon: float,
+    outer_epsilon: float,
+) -> None:
+    """θ ← θ − rate·g/(√(square − mean² + inner ε) + outer ε). An empty `mean` is left out."""
+    for offset in range(0, len(weights), LANES):
+        raw = load(gradient, offset)
+        g = raw * splat(scale)
+        v = _flushed(multiply_add(splat(alpha), load(square, offset), splat(1 - alpha) * g * g))
+        store(square, offset, v)
+        if len(mean):
+            m = _flushed(multiply_add(splat(alpha), load(mean, offset), splat(1 - alpha) * g))
+            store(mean, offset, m)
+            v = v - m * m
+            v = where_positive(v, v)
+        if any_nonzero(raw):
+            step = splat(rate) * g / (sqrt(v + splat(inner_epsilon)) + splat(outer_epsilon))
+            store(weights, offset, load(weights, offset) - step)
+            store(gradient, offset, splat(0))
+        if len(mirror):
+            store(mirror, offset, load(weights, offset))

@@ -1,0 +1,37 @@
+"""Ordered reads and writes of counters in shared memory.
+
+Arm may reorder plain writes, so a reader could see a counter move before the data that it announces.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from stampede.kernels.compiler import kernel
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+@kernel
+def publish(counters: np.ndarray, index: int, value: int) -> None:
+    """Set a counter after all earlier reads and writes, and before all later ones."""
+    fence()
+    counters[index] = value
+    fence()
+
+
+@kernel
+def observe(counters: np.ndarray, index: int) -> int:
+    """Read a counter after all earlier reads and writes, and before all later ones."""
+    fence()
+    value = counters[index]
+    fence()
+    return value

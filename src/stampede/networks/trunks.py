@@ -1,0 +1,122 @@
+"""Trunks turn observations into features."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stampede.networks.geometry import Geometry
+from stampede.networks.layers import Convolution, Dense
+from stampede.networks.sparse import SparsePath
+
+# Above this share of changed pixels dense torch is faster; `benchmarks/network.py` shows the crossing.
+DENSE_ABOVE = 0.4
+
+
+class ConvolutionalTrunk(nn.Module):
+    """Convolutions and one dense layer on (images − offset)·scale, by the sparse or the dense path.
+
+    `offset` is part of the function. `background` only decides how fast the sparse path is.
+    """
+
+    offset: Tensor
+    background: Tensor
+
+    def __init__(
+        self,
+        geometries: Sequence[Geometry],
+        units: int,
+        *,
+        scale: float,
+        bias: bool = True,
+        layer_norm: bool = False,
+        path: str = "auto",
+    ) -> None:
+        super().__init__()
+        first, last = geometries[0], geometries[-1]
+        self.scale, self.path, self.features = scale, path, units
+        self.convolutions = nn.ModuleList(Convolution(geometry, bias, layer_norm) for geometry in geometries)
+        self.dense = Dense(last.cells * last.filters, units)
+        self.norm = nn.LayerNorm(units) if layer_norm else None
+        for name in "offset", "background":
+            self.register_buffer(name, torch.zeros(first.channels, first.height, first.width, dtype=torch.uint8))
+        self.samples_by_path: Counter[str] = Counter()
+        # An owner that reports every change of the weights lets the background pass be reused, and
+        # lets gradients be written in place.
+        self.owned = False
+        self._sparse: SparsePath | None = None
+
+    def set_images(self, offset: np.ndarray | None, background: np.ndarray) -> None:
+        if offset is not None:
+            self.offset.copy_(torch.from_numpy(offset))
+        self.background.copy_(torch.from_numpy(background))
+        self._sparse = None
+
+    def weights_changed(self) -> None:
+        if self._sparse is not None:
+            self._sparse.forget_weights()
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._sparse = None
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_sparse": None, "owned": False}
+
+    def forward(self, images: Tensor) -> Tensor:
+        sums = self._sparse_sums(images)
+        self.samples_by_path["dense" if sums is None else "sparse"] += len(images)
+        if sums is None:
+            sums = self._dense_sums(images)
+        return (sums if self.norm is None else self.norm(sums)).relu()
+
+    def _dense_sums(self, images: Tensor) -> Tensor:
+        maps = images.to(self.dense.weight.dtype, memory_format=torch.channels_last, copy=True)
+        maps = maps.sub_(self.offset.to(maps.dtype)[None].contiguous(memory_format=torch.channels_last))
+        maps = maps.mul_(self.scale)
+        for convolution in self.convolutions:
+            maps = convolution(maps)
+        return self.dense(maps.permute(0, 2, 3, 1).flatten(1))
+
+    def _sparse_sums(self, images: Tensor) -> Tensor | None:
+        """None where the dense path is wanted, is faster, or is the only one that applies."""
+        if self.path == "dense" or images.dtype != torch.uint8 or not images.is_cpu or not images.numel():
+            return None
+        if not self.owned:
+            if self.dense.weight.dtype != torch.float32:
+                return None
+            self.weights_changed()
+        if self._sparse is None:
+            layers = [layer for layer in self.convolutions if isinstance(layer, Convolution)]
+            self._sparse = SparsePath(layers, self.dense, self.offset, self.background, self.scale)
+            self._shape = self.background.shape
+        if images.shape[1:] != self._shape:
+            raise ValueError(f"expected images of shape {tuple(self._shape)}, got {tuple(images.shape[1:])}")
+        flat = images.contiguous().numpy().reshape(len(images), -1)
+        if self.path == "auto" and self._sparse.changed_share(flat) > DENSE_ABOVE:
+            return None
+        return self._sparse(flat, self.owned)
+
+
+class PerceptronTrunk(nn.Module):
+    """Dense layers on flattened observations. `difference` feeds the last frame minus the one before."""
+
+    def __init__(self, sizes: Sequence[int], *, scale: float, layer_norm: bool, difference: bool) -> None:
+        super().__init__()
+        self.scale, self.difference, self.features = scale, difference, sizes[-1]
+        self.layers = nn.Sequential()
+        for inputs, outputs in pairwise(sizes):
+            self.layers.append(Dense(inputs, outputs))
+            if layer_norm:
+                self.layers.append(nn.LayerNorm(outputs))
+            self.layers.append(nn.ReLU())
+
+    def forward(self, observations: Tensor) -> Tensor:
+        inputs = observations.float()
+        if self.difference:
+            inputs = inputs[:, -1] - inputs[:, -2]
+        return self.layers(inputs.flatten(1) * self.scale)
