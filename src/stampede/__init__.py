@@ -1,0 +1,48 @@
+"""Asynchronous deep reinforcement learning on Atari, fast on ordinary CPUs.
+
+The names in `__all__` are the public interface. They load on first use, so that importing the
+package does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stampede.errors import InputError, TrainingError
+
+if TYPE_CHECKING:
+    from stampede.reports.evaluation import Evaluation, evaluate
+    from stampede.runs.policy import Policy, load_policy
+    from stampede.training.api import Run, resume, train
+
+__all__ = [
+    "Evaluation",
+    "InputError",
+    "Policy",
+    "Run",
+    "TrainingError",
+    "evaluate",
+    "load_policy",
+    "resume",
+    "train",
+]
+__version__ = "0.1.0"
+
+_MODULES = {
+    "Evaluation": "reports.evaluation",
+    "evaluate": "reports.evaluation",
+    "Policy": "runs.policy",
+    "load_policy": "runs.policy",
+    "Run": "training.api",
+    "resume": "training.api",
+    "train": "training.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'stampede' has no attribute '{name}'")
+    return getattr(import_module(f"stampede.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

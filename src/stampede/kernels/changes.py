@@ -57,6 +57,7 @@ def find_changes(
     scale: float,
     pixel_origins: np.ndarray,
     pixel_rows: np.ndarray,
+    chunks: np.ndarray,
     bucket_sizes: np.ndarray,
     buckets: np.ndarray,
     starts: np.ndarray,
@@ -69,14 +70,22 @@ def find_changes(
     group = entry = 0
     for image in range(len(images)):
         starts[image] = group
+        # Where changes lie cannot be predicted, so neither of these two loops branches on it.
+        found = 0
         for offset in range(0, len(background), BYTE_LANES):
             bits = changed_bits(images, image, background, offset)
-            while bits:
-                pixel = np.uintp(offset + lowest_bit(bits))
-                bits &= bits - 1
-                bucket = pixel_origins[pixel]
-                buckets[bucket, bucket_sizes[bucket]] = pixel
-                bucket_sizes[bucket] += 1
+            chunks[np.uintp(found), 0], chunks[np.uintp(found), 1] = offset, bits
+            found += bits != 0
+        chunk = 0
+        while chunk < found:
+            bits = chunks[np.uintp(chunk), 1]
+            pixel = np.uintp(chunks[np.uintp(chunk), 0] + lowest_bit(bits))
+            bits &= bits - 1
+            chunks[np.uintp(chunk), 1] = bits
+            chunk += bits == 0
+            bucket = pixel_origins[pixel]
+            buckets[bucket, bucket_sizes[bucket]] = pixel
+            bucket_sizes[bucket] += 1
         for origin in range(len(bucket_sizes)):
             if bucket_sizes[origin]:
                 origins[group] = origin

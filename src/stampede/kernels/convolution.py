@@ -119,10 +119,10 @@ def convolve_backward(
                     load(grid, corner + lane_offsets[lane + 2]),
                     load(grid, corner + lane_offsets[lane + 3]),
                 )
-                first, last = firsts[group], firsts[group + 1]
                 weighted_rows_backward(
-                    first, last, rows, values, weights, column, block, weight_gradients, value_gradients
-                )
+                    firsts[group], firsts[group + 1], rows, values, weights, column,
+                    block, weight_gradients, value_gradients, column == 0,
+                )  # fmt: skip
         for index in range(cell_starts[sample], cell_starts[sample + 1]):
             for lane in range(0, width, LANES):
                 store(grid, cell_places[cells[index]] * width + lane, splat(0))

@@ -6,9 +6,13 @@ rows of a cell are fetched once, and rows of untouched cells never.
 
 import numpy as np
 
-from stampede.kernels.compiler import kernel
+from stampede.kernels.compiler import inlined, kernel
 from stampede.kernels.products import add_to, weighted_rows, weighted_rows_backward
-from stampede.kernels.vectors import BLOCK, LANES, load
+from stampede.kernels.vectors import BLOCK, LANES, load, splat, store
+
+# Rows a power of two apart compete for the same cache sets. From this many samples in a cell on, it
+# pays to copy them side by side first.
+_TILE_FROM = 6
 
 
 @kernel
@@ -33,6 +37,39 @@ def sort_by_cell(
             cell_ends[origins[group]] += 1
 
 
+@inlined
+def _fill_tile(weights: np.ndarray, corner: int, tile: np.ndarray) -> None:
+    for row in range(len(tile)):
+        for lane in range(0, BLOCK, LANES):
+            store(tile, row * BLOCK + lane, load(weights, corner + row * weights.shape[1] + lane))
+
+
+@inlined
+def _empty_tile(tile: np.ndarray, corner: int, gradients: np.ndarray) -> None:
+    for row in range(len(tile)):
+        for lane in range(0, BLOCK, LANES):
+            add_to(gradients, corner + row * gradients.shape[1] + lane, load(tile, row * BLOCK + lane))
+            store(tile, row * BLOCK + lane, splat(0))
+
+
+@inlined
+def _multiply_group(
+    first: int,
+    last: int,
+    rows: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    column: int,
+    outputs: np.ndarray,
+    offset: int,
+) -> None:
+    a, b, c, d = weighted_rows(first, last, rows, values, weights, column)
+    add_to(outputs, offset, a)
+    add_to(outputs, offset + LANES, b)
+    add_to(outputs, offset + 2 * LANES, c)
+    add_to(outputs, offset + 3 * LANES, d)
+
+
 @kernel
 def multiply(
     cell_ends: np.ndarray,
@@ -41,20 +78,22 @@ def multiply(
     rows: np.ndarray,
     values: np.ndarray,
     weights: np.ndarray,
+    tile: np.ndarray,
     outputs: np.ndarray,
 ) -> None:
-    """Add changes·W to `outputs`."""
+    """Add changes·W to `outputs`. `tile` is scratch space for 64 columns of one cell's rows."""
     width = weights.shape[1]
     begin = 0
     for cell in range(len(cell_ends)):
+        tiled = cell_ends[cell] - begin >= _TILE_FROM
         for column in range(0, width, BLOCK):
+            source, shift = weights, column
+            if tiled:
+                _fill_tile(weights, cell * len(tile) * width + column, tile)
+                source, shift = tile, -cell * tile.size
             for slot in range(begin, cell_ends[cell]):
                 group, offset = order[slot, 0], order[slot, 1] * width + column
-                a, b, c, d = weighted_rows(firsts[group], firsts[group + 1], rows, values, weights, column)
-                add_to(outputs, offset, a)
-                add_to(outputs, offset + LANES, b)
-                add_to(outputs, offset + 2 * LANES, c)
-                add_to(outputs, offset + 3 * LANES, d)
+                _multiply_group(firsts[group], firsts[group + 1], rows, values, source, shift, outputs, offset)
         begin = cell_ends[cell]
 
 
@@ -66,6 +105,8 @@ def multiply_backward(
     rows: np.ndarray,
     values: np.ndarray,
     weights: np.ndarray,
+    tile: np.ndarray,
+    gradient_tile: np.ndarray,
     output_gradients: np.ndarray,
     weight_gradients: np.ndarray,
     value_gradients: np.ndarray,
@@ -74,7 +115,13 @@ def multiply_backward(
     width = weights.shape[1]
     begin = 0
     for cell in range(len(cell_ends)):
+        tiled = cell_ends[cell] - begin >= _TILE_FROM
         for column in range(0, width, BLOCK):
+            corner = cell * len(tile) * width + column
+            source, sink, shift = weights, weight_gradients, column
+            if tiled:
+                _fill_tile(weights, corner, tile)
+                source, sink, shift = tile, gradient_tile, -cell * tile.size
             for slot in range(begin, cell_ends[cell]):
                 group, offset = order[slot, 0], order[slot, 1] * width + column
                 block = (
@@ -83,8 +130,10 @@ def multiply_backward(
                     load(output_gradients, offset + 2 * LANES),
                     load(output_gradients, offset + 3 * LANES),
                 )
-                first, last = firsts[group], firsts[group + 1]
                 weighted_rows_backward(
-                    first, last, rows, values, weights, column, block, weight_gradients, value_gradients
-                )
+                    firsts[group], firsts[group + 1], rows, values, source, shift,
+                    block, sink, value_gradients, column == 0,
+                )  # fmt: skip
+            if tiled:
+                _empty_tile(gradient_tile, corner, weight_gradients)
         begin = cell_ends[cell]

@@ -40,6 +40,7 @@ def weighted_rows_backward(
     gradient: tuple[Any, Any, Any, Any],
     weight_gradients: np.ndarray,
     value_gradients: np.ndarray,
+    is_first_block: bool,
 ) -> None:
     """The reverse of `weighted_rows`. An empty `value_gradients` means that none are wanted."""
     a, b, c, d = gradient
@@ -54,5 +55,5 @@ def weighted_rows_backward(
         if len(value_gradients):
             dot = multiply_add(b, load(weights, second), a * load(weights, offset))
             dot = multiply_add(d, load(weights, fourth), multiply_add(c, load(weights, third), dot))
-            earlier = value_gradients[np.uintp(entry)] if column else np.float32(0)
+            earlier = np.float32(0) if is_first_block else value_gradients[np.uintp(entry)]
             value_gradients[np.uintp(entry)] = earlier + total(dot)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from stampede.kernels import changes, convolution, dense
-from stampede.kernels.vectors import BLOCK, LANES, aligned_zeros, round_up
+from stampede.kernels.vectors import BLOCK, BYTE_LANES, LANES, aligned_zeros, round_up
 from stampede.networks.geometry import Geometry
 from stampede.networks.layers import Convolution, Dense
 
@@ -48,12 +48,13 @@ class Pixels:
         self._rows = (np.arange(geometry.channels, dtype=np.int32)[:, None] + rows).ravel()
         self._bucket_sizes = np.zeros(origins.max() + 1, np.uint32)
         self._buckets = np.zeros((len(self._bucket_sizes), geometry.packed_shape[0]), np.uint32)
+        self._chunks = np.zeros((len(self._rows) // BYTE_LANES + 2, 2), np.int64)
 
     def allocate(self, samples: int) -> Changes:
         return Changes(samples, len(self._bucket_sizes), len(self._rows), differentiable=False)
 
     def find(self, images: np.ndarray, background: np.ndarray, found: Changes) -> None:
-        tables = self._origins, self._rows, self._bucket_sizes, self._buckets
+        tables = self._origins, self._rows, self._chunks, self._bucket_sizes, self._buckets
         changes.find_changes(images, background, self._scale, *tables, *found.arrays)
 
 
@@ -183,6 +184,7 @@ class SparseDense:
         self._units = len(layer.bias)
         self._width = round_up(self._units, BLOCK)
         self._background_order = CellOrder(1, cells)
+        self._tile, self._gradient_tile = (_matrix(len(layer.weight) // cells, BLOCK) for _ in range(2))
 
     def _widened(self, matrix: np.ndarray) -> np.ndarray:
         """Kernels take whole blocks of columns. The usual widths need no copy."""
@@ -200,7 +202,7 @@ class SparseDense:
     def _forward(self, samples: int, inputs: Changes, order: CellOrder, base: np.ndarray) -> np.ndarray:
         outputs = base.repeat(samples, 0)
         dense.sort_by_cell(samples, inputs.starts, inputs.origins, order.ends, order.pairs)
-        dense.multiply(order.ends, order.pairs, *inputs.arrays[2:], self._weights, outputs)
+        dense.multiply(order.ends, order.pairs, *inputs.arrays[2:], self._weights, self._tile, outputs)
         return outputs
 
     def backward(
@@ -212,7 +214,7 @@ class SparseDense:
         weight_gradients = self._widened(collected)
         for source, cells, upstream in (inputs, order, gradients), (background, self._background_order, summed):
             dense.multiply_backward(
-                cells.ends, cells.pairs, *source.arrays[2:], self._weights,
+                cells.ends, cells.pairs, *source.arrays[2:], self._weights, self._tile, self._gradient_tile,
                 self._widened(upstream), weight_gradients, source.gradients,
             )  # fmt: skip
         if weight_gradients is not collected:

@@ -14,7 +14,7 @@ from stampede.networks.layers import Convolution, Dense
 from stampede.networks.sparse import SparsePath
 
 # Above this share of changed pixels dense torch is faster; `benchmarks/network.py` shows the crossing.
-DENSE_ABOVE = 0.4
+DENSE_ABOVE = 0.25
 
 
 class ConvolutionalTrunk(nn.Module):

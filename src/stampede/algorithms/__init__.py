@@ -1,0 +1,26 @@
+"""One short file for each method. A file here that defines an `Algorithm` is found by its name."""
+
+import pkgutil
+from importlib import import_module
+
+from stampede.algorithms.base import Algorithm
+from stampede.errors import InputError, suggest
+
+
+def known_algorithms() -> dict[str, type[Algorithm]]:
+    found = {}
+    for file in pkgutil.iter_modules(__path__):
+        module = import_module(f"{__name__}.{file.name}")
+        for member in vars(module).values():
+            is_own = isinstance(member, type) and member.__module__ == module.__name__
+            if is_own and issubclass(member, Algorithm) and member is not Algorithm:
+                found[file.name.replace("_", "-")] = member
+    return found
+
+
+def find_algorithm(name: str) -> type[Algorithm]:
+    known = known_algorithms()
+    if name not in known:
+        hint = suggest(name, known) or f" The algorithms are {', '.join(known)}."
+        raise InputError(f"Unknown algorithm '{name[:100]}'.{hint}")
+    return known[name]

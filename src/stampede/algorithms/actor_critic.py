@@ -1,0 +1,60 @@
+"""Advantage actor-critic: A3C, A2C (Mnih et al. 2016) and GA3C (Babaeizadeh et al. 2017).
+
+L_t = −A_t·log π(a_t|s_t) + c·(G_t − V(s_t))² − β·H_t        A_t = sg(G_t − V(s_t))
+"""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from stampede.algorithms.base import Algorithm, Reduction, reduce
+from stampede.algorithms.rollout import Rollout
+from stampede.networks.network import Outputs
+from stampede.ops.losses import policy_terms, squared_error
+from stampede.settings.base import Section, Share, Weight, Whole
+
+
+class LossSettings(Section):
+    reduction: Reduction = "sum"
+    """How the steps of an update combine. It sets the step size together with the optimiser's ε and clip."""
+    value_weight: Weight = 0.5
+    """c, the weight of the squared value error."""
+    entropy_weight: Weight = 0.01
+    """β, the weight of the entropy bonus."""
+    probability_floor: Share = 0.0
+    """Logarithms take at least this probability."""
+    probability_offset: Share = 0.0
+    """Added to probabilities inside logarithms."""
+
+
+class ActorCriticSettings(LossSettings):
+    actors_per_update: Whole = 1
+    """Actors whose steps make one update; 0 for all of a worker's."""
+    gae_lambda: Share = 1.0
+    """λ of generalised advantage estimation; 1 is the n-step return."""
+
+
+class ActorCritic(Algorithm):
+    Settings: type[Section] = ActorCriticSettings  # type: ignore[misc]
+    head = "policy"
+    metrics = "value_error", "entropy"
+    follows_updates = False  # each actor's gradient is taken at the weights that it acted with
+
+    def losses(self, rollout: Rollout) -> Iterator[Tensor]:
+        next_values = rollout.next_values(rollout.values, self.value_of)
+        returns = self.network.tensor(self.returns(rollout, next_values, self.settings.gae_lambda))
+        actions = self.network.tensor(rollout.actions)
+        for columns in rollout.groups(self.settings.actors_per_update):
+            yield self.loss(rollout.unroll(self.network, columns), actions[:, columns], returns[:, columns])
+
+    def loss(self, outputs: Outputs, actions: Tensor, returns: Tensor) -> Tensor:
+        settings = self.settings
+        advantages = returns - outputs.values.detach()
+        log_probabilities, entropies = policy_terms(
+            outputs.scores, actions, settings.probability_floor, settings.probability_offset
+        )
+        errors = squared_error(outputs.values, returns)
+        self.record("value_error", errors.detach().mean().item())
+        self.record("entropy", entropies.detach().mean().item())
+        losses = (errors * settings.value_weight).addcmul(advantages, log_probabilities, value=-1)
+        return reduce(losses.sub(entropies, alpha=settings.entropy_weight), settings.reduction)

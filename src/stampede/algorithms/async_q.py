@@ -1,0 +1,60 @@
+"""Asynchronous one-step and n-step Q-learning (Mnih et al. 2016).
+
+y = r + d·max Q(s′, ·; θ⁻), or the n-step return that ends in it        L = Σ (y − Q(s, a))²
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stampede.algorithms.base import Algorithm, Reduction, TargetSettings, reduce
+from stampede.algorithms.rollout import Rollout
+from stampede.ops.losses import chosen, squared_error
+from stampede.settings.base import Section, Whole
+from stampede.settings.config import Config
+
+
+class ValueSettings(TargetSettings):
+    reduction: Reduction = "sum"
+    """How the steps of an update combine."""
+    actors_per_update: Whole = 1
+    """Actors whose steps make one update; 0 for all of a worker's."""
+
+
+class AsyncQSettings(ValueSettings):
+    n_step: bool = False
+    """Use the return to the end of the rollout, rather than one step."""
+
+
+class AsyncQ(Algorithm):
+    Settings: type[Section] = AsyncQSettings  # type: ignore[misc]
+    head = "q"
+    metrics = ("value_error",)
+    follows_updates = False
+
+    @classmethod
+    def objection(cls, settings: Any, config: Config) -> str | None:
+        return "the target network keeps no recurrent state; set network.lstm=0" if config.network.lstm else None
+
+    def losses(self, rollout: Rollout) -> Iterator[Tensor]:
+        targets, actions = self.network.tensor(self.targets(rollout)), self.network.tensor(rollout.actions)
+        for columns in rollout.groups(self.settings.actors_per_update):
+            scores = rollout.unroll(self.network, columns).scores
+            errors = squared_error(chosen(scores, actions[:, columns]), targets[:, columns])
+            self.record("value_error", errors.detach().mean().item())
+            yield reduce(errors, self.settings.reduction)
+
+    def targets(self, rollout: Rollout) -> np.ndarray:
+        if self.settings.n_step:
+            # Only the last and the final observations count, and those come from the target network.
+            return self.returns(rollout, rollout.next_values(rollout.values, self.target_value_of), 1.0)
+        with torch.no_grad():
+            values = rollout.unroll(self.context.target, with_last=True).values.numpy(force=True)
+        return self.returns(rollout, rollout.next_values(values, self.target_value_of), 0.0)
+
+    def target_value_of(self, observations: np.ndarray, states: np.ndarray) -> np.ndarray:
+        assert self.context.target is not None
+        return self.context.target.predict(observations)[1]

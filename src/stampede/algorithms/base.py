@@ -1,0 +1,120 @@
+"""What an algorithm is: a way to pick actions, and a way to turn experience into losses."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from torch import Tensor
+
+from stampede.algorithms.rollout import Rollout
+from stampede.networks.actions import select_actions
+from stampede.networks.network import Head, Network
+from stampede.ops.bellman import Bellman
+from stampede.ops.returns import lambda_returns
+from stampede.replay.buffer import ReplayBuffer
+from stampede.settings.base import Count, Section
+from stampede.settings.config import Config
+
+Reduction = Literal["sum", "mean"]
+Choices = tuple[np.ndarray, np.ndarray]
+
+
+class TargetSettings(Section):
+    """An algorithm whose settings extend these is given a target network."""
+
+    target_every: Count = 10_000
+    """Interval between copies of the weights into the target network."""
+    target_unit: Literal["steps", "updates"] = "steps"
+    """What that interval counts, summed over workers."""
+
+
+@dataclass(frozen=True)
+class Context:
+    config: Config
+    network: Network
+    target: Network | None
+    replay: ReplayBuffer | None
+    random: np.random.Generator
+    steps: Callable[[], int]  # of the whole run so far
+    record: Callable[[str, float], None]  # adds to a column of metrics.csv
+
+
+class Algorithm(ABC):
+    """Each worker has its own instance. The runtime applies every loss before asking for the next."""
+
+    Settings: ClassVar[type[Section]]
+    head: ClassVar[Head]
+    metrics: ClassVar[tuple[str, ...]]
+    uses_replay: ClassVar[bool] = False
+    # Whether each loss sees the updates before it, or all of a rollout's losses see the same weights.
+    follows_updates: ClassVar[bool] = True
+    runs_freely = False  # whether `spare_losses` has work
+
+    settings: Any
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        self.settings, self.context = settings, context
+        self.network, self.random, self.record = context.network, context.random, context.record
+        self.bellman = Bellman.of(context.config.returns, context.config.atari is not None)
+
+    @classmethod
+    def objection(cls, settings: Any, config: Config) -> str | None:
+        """Why the algorithm cannot run with this config, if it cannot."""
+        return None
+
+    @classmethod
+    def choose(cls, scores: np.ndarray, epsilons: np.ndarray, random: np.random.Generator) -> Choices:
+        """An action for each actor, and the log of its probability."""
+        return select_actions(scores, cls.head == "q", epsilons, random)
+
+    def act(self, scores: np.ndarray, epsilons: np.ndarray) -> Choices:
+        """`choose`, for actors that live with this instance: on every runtime but `batched`."""
+        return self.choose(scores, epsilons, self.random)
+
+    @abstractmethod
+    def losses(self, rollout: Rollout) -> Iterator[Tensor]: ...
+
+    def spare_losses(self) -> Iterator[Tensor]:
+        """Work for a trainer that has no rollout waiting."""
+        return iter(())
+
+    def state(self) -> dict[str, Any]:
+        """Whatever the algorithm carries between rollouts, as plain values and arrays."""
+        return {}
+
+    def load_state(self, state: dict[str, Any]) -> None:  # noqa: B027
+        pass
+
+    def value_of(self, observations: np.ndarray, states: np.ndarray) -> np.ndarray:
+        return self.network.predict(observations, states)[1]
+
+    def returns(self, rollout: Rollout, next_values: np.ndarray, trace: float) -> np.ndarray:
+        """λ-returns in the network's units, under the run's reward transform."""
+        bellman = self.bellman
+        rewards, discounts = bellman.rewards(rollout.rewards), bellman.discounts(rollout.terminated)
+        returns = lambda_returns(rewards, discounts, rollout.ended, bellman.expand(next_values), trace)
+        return bellman.squash(returns).astype(np.float32)
+
+    def minibatches(self, rollout: Rollout, count: int) -> Iterator[tuple[Any, Callable[[np.ndarray], Tensor]]]:
+        """One shuffled pass: each part's flat outputs, and a function that picks its rows from an array.
+
+        A recurrent network gets whole sequences, so the parts are then groups of actors.
+        """
+        tensor = self.network.tensor
+        recurrent = self.network.state_size > 0
+        order = self.random.permutation(rollout.width if recurrent else rollout.actions.size)
+        for part in np.array_split(order, min(count, len(order))):
+            if recurrent:
+                outputs = rollout.unroll(self.network, part)
+                flat = type(outputs)(*(output.flatten(0, 1) for output in outputs))
+                yield flat, lambda array, part=part: tensor(array[:, part].ravel())  # type: ignore[misc]
+            else:
+                rows = np.divmod(part, rollout.width)
+                outputs = self.network(tensor(rollout.observations[rows]))
+                yield outputs, lambda array, rows=rows: tensor(array[rows])  # type: ignore[misc]
+
+
+def reduce(losses: Tensor, reduction: Reduction) -> Tensor:
+    return losses.sum() if reduction == "sum" else losses.mean()

@@ -1,0 +1,111 @@
+"""Deep Q-learning from replay (Mnih et al. 2013, 2015), with double, n-step and prioritised options.
+
+y = Σ_{k<n} γ^k·r_{t+k} + γ^n·max Q(s_{t+n}, ·; θ⁻)        δ = y − Q(s_t, a_t)
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from stampede.algorithms.base import Algorithm, Context, Reduction, TargetSettings, reduce
+from stampede.algorithms.rollout import Rollout
+from stampede.ops.losses import chosen, huber, squared_error
+from stampede.replay.buffer import Batch
+from stampede.settings.base import Integer, Whole
+from stampede.settings.config import Config
+
+
+class DQNSettings(TargetSettings):
+    target_every: Whole = 10_000
+    """Interval between copies of the weights into the target network; 0 for no target network."""
+    batch: Integer = Field(32, ge=1, le=4096)
+    """Transitions in an update."""
+    update_every: Whole = 4
+    """Steps for each update; 0 trains as fast as the hardware allows, on the `batched` runtime."""
+    loss: Literal["squared", "huber"] = "huber"
+    """½δ², or Huber's loss."""
+    reduction: Reduction = "mean"
+    """How the transitions of an update combine."""
+    n_step: Integer = Field(1, ge=1, le=32)
+    """Rewards in a target."""
+    double: bool = False
+    """The network picks the next action and the target network values it."""
+
+
+class DQN(Algorithm):
+    Settings = DQNSettings
+    head = "q"
+    metrics = ("td_error",)
+    uses_replay = True
+
+    def __init__(self, settings: DQNSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        assert context.replay is not None
+        self.replay = context.replay
+        self.runs_freely = not settings.update_every
+        self._unspent_steps = 0
+
+    @classmethod
+    def objection(cls, settings: Any, config: Config) -> str | None:
+        if config.network.lstm:
+            return "replay holds no recurrent state; set network.lstm=0"
+        if not settings.update_every and config.runtime != "batched":
+            return (
+                "free-running updates need the separate trainer of the batched runtime; "
+                "fix the ratio with --set algorithm.update_every=4"
+            )
+        return None
+
+    def losses(self, rollout: Rollout) -> Iterator[Tensor]:
+        self.replay.add(
+            rollout.actors[0], rollout.observations, rollout.firsts, rollout.actions, rollout.rewards,
+            rollout.terminated, rollout.truncated, rollout.final_observations,
+        )  # fmt: skip
+        if self.settings.update_every and self._is_warm():
+            due, self._unspent_steps = divmod(self._unspent_steps + rollout.actions.size, self.settings.update_every)
+            for _ in range(due):
+                yield from self._update()
+
+    def spare_losses(self) -> Iterator[Tensor]:
+        if self._is_warm():
+            yield from self._update()
+
+    def _is_warm(self) -> bool:
+        return self.replay.added > self.context.config.warmup
+
+    def _update(self) -> Iterator[Tensor]:
+        progress = min(self.context.steps() / self.context.config.horizon, 1.0)
+        batch = self.replay.sample(self.settings.batch, self.settings.n_step, progress, self.random)
+        if batch is not None:
+            yield self.loss(batch)
+
+    def loss(self, batch: Batch) -> Tensor:
+        tensor = self.network.tensor
+        targets = tensor(self._targets(batch))
+        predictions = chosen(self.network(tensor(batch.observations)).scores, tensor(batch.actions))
+        errors = (targets - predictions.detach()).abs().numpy(force=True)
+        self.replay.prioritise(batch, errors)
+        self.record("td_error", float(errors.mean()))
+        losses = huber(predictions, targets) if self.settings.loss == "huber" else squared_error(predictions, targets) / 2
+        if batch.weights is not None:
+            losses = losses * tensor(batch.weights)
+        return reduce(losses, self.settings.reduction)
+
+    def _targets(self, batch: Batch) -> np.ndarray:
+        bellman = self.bellman
+        scores, values, _ = (self.context.target or self.network).predict(batch.next_observations)
+        if self.settings.double:
+            best = self.network.predict(batch.next_observations)[0].argmax(1)
+            values = scores[np.arange(len(best)), best]
+        rewards = bellman.rewards(batch.rewards) @ bellman.gamma ** np.arange(self.settings.n_step)
+        discounts = bellman.discounts(batch.terminated) ** batch.lengths
+        return bellman.squash(rewards + discounts * bellman.expand(values)).astype(np.float32)
+
+    def state(self) -> dict[str, Any]:
+        return {"unspent_steps": self._unspent_steps}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._unspent_steps = state["unspent_steps"]

@@ -1,0 +1,105 @@
+"""The record of experience that passes from actors to algorithms."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from stampede.shared import Layout
+
+
+@dataclass
+class Rollout:
+    """`steps` steps of some actors. Arrays are [time, actor, ...], and index t goes from s_t to s_{t+1}.
+
+    Its buffers are reused: copy whatever must outlast the call that it was handed to.
+    """
+
+    observations: np.ndarray  # one more row than steps; after a game's end, the next game's first
+    states: np.ndarray  # likewise: the recurrent state that goes with each observation
+    firsts: np.ndarray  # whether s_t starts a game
+    actions: np.ndarray
+    log_probabilities: np.ndarray  # of the actions, under the policy that acted, exploration included
+    values: np.ndarray  # as the network saw them when acting
+    versions: np.ndarray  # the update count of the weights that acted
+    rewards: np.ndarray  # raw
+    terminated: np.ndarray
+    truncated: np.ndarray
+    final_observations: np.ndarray  # s_{t+1}, filled only where truncated
+    final_states: np.ndarray  # likewise
+    actors: np.ndarray  # one row: each column's number in the run
+
+    @staticmethod
+    def layout(steps: int, actors: int, shape: Sequence[int], dtype: type, state_size: int) -> Layout:
+        grid = steps, actors
+        return {
+            "observations": ((steps + 1, actors, *shape), dtype),
+            "states": ((steps + 1, actors, state_size), np.float32),
+            "firsts": (grid, np.bool_),
+            "actions": (grid, np.int64),
+            "log_probabilities": (grid, np.float32),
+            "values": (grid, np.float32),
+            "versions": (grid, np.int64),
+            "rewards": (grid, np.float32),
+            "terminated": (grid, np.bool_),
+            "truncated": (grid, np.bool_),
+            "final_observations": ((*grid, *shape), dtype),
+            "final_states": ((*grid, state_size), np.float32),
+            "actors": ((1, actors), np.int64),
+        }
+
+    @classmethod
+    def allocate(cls, layout: Layout) -> Self:
+        return cls(**{name: np.zeros(shape, dtype) for name, (shape, dtype) in layout.items()})
+
+    @classmethod
+    def join(cls, rollouts: Sequence[Self]) -> Self:
+        """A copy that has the actors of all."""
+        names = [field.name for field in fields(cls) if field.name != "final_observations"]
+        arrays = {name: np.concatenate([getattr(part, name) for part in rollouts], 1) for name in names}
+        # Nearly all of this array is never written, and so takes no memory unless it is copied whole.
+        finals = np.zeros(arrays["observations"][1:].shape, arrays["observations"].dtype)
+        begin = 0
+        for part in rollouts:
+            finals[:, begin : begin + part.width][part.truncated] = part.final_observations[part.truncated]
+            begin += part.width
+        return cls(**arrays, final_observations=finals)
+
+    @property
+    def width(self) -> int:
+        return self.actions.shape[1]
+
+    @property
+    def ended(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+    def groups(self, size: int) -> list[slice]:
+        """Columns in groups of `size` actors; 0 makes one group."""
+        size = size or self.width
+        return [slice(begin, begin + size) for begin in range(0, self.width, size)]
+
+    def unroll(self, network: Any, columns: slice | np.ndarray = slice(None), with_last: bool = False) -> Any:
+        """Run a network over some actors' steps in time order, from the state in which they began."""
+        observations = self.observations[: None if with_last else -1, columns]
+        return network.unroll(observations, self.states[0, columns], self.ended[:, columns])
+
+    def next_values(
+        self,
+        values: np.ndarray,
+        value_of: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        columns: slice = slice(None),
+    ) -> np.ndarray:
+        """The value of each s_{t+1}, given those of s_t, with or without the row after the last step.
+
+        `value_of(observations, states)` supplies the rest: that row, and final observations.
+        """
+        following = values[1:].copy()
+        if len(values) == len(self.actions):
+            last = value_of(self.observations[-1, columns], self.states[-1, columns])
+            following = np.concatenate([following, last[None]])
+        truncated = self.truncated[:, columns]
+        if truncated.any():
+            finals = self.final_observations[:, columns][truncated], self.final_states[:, columns][truncated]
+            following[truncated] = value_of(*finals)
+        return following

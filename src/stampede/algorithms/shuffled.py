@@ -1,0 +1,52 @@
+"""Actor-critic on a shuffled pool: gather samples, train once on each minibatch, discard them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from stampede.algorithms.actor_critic import ActorCritic, LossSettings
+from stampede.algorithms.base import Context
+from stampede.algorithms.rollout import Rollout
+from stampede.settings.base import Count, Integer
+from stampede.settings.config import Config
+
+
+class ShuffledSettings(LossSettings):
+    pool: Integer = Field(1024, ge=1, le=65_536)
+    """Samples gathered before training."""
+    batch: Count = 32
+    """Samples in an update."""
+
+
+class Shuffled(ActorCritic):
+    Settings = ShuffledSettings
+    follows_updates = True
+
+    def __init__(self, settings: ShuffledSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._waiting: list[list[np.ndarray]] = []  # observations, actions and returns of each rollout
+
+    @classmethod
+    def objection(cls, settings: Any, config: Config) -> str | None:
+        return "shuffling breaks the sequences that an LSTM needs" if config.network.lstm else None
+
+    def losses(self, rollout: Rollout) -> Iterator[Tensor]:
+        returns = self.returns(rollout, rollout.next_values(rollout.values, self.value_of), 1.0)
+        arrays = rollout.observations[:-1], rollout.actions, returns
+        self._waiting.append([array.reshape(-1, *array.shape[2:]).copy() for array in arrays])
+        size, batch = self.settings.pool, self.settings.batch
+        while sum(len(actions) for _, actions, _ in self._waiting) >= size:
+            pool = [np.concatenate(parts) for parts in zip(*self._waiting, strict=True)]
+            self._waiting = [[array[size:].copy() for array in pool]]
+            for rows in np.split(self.random.permutation(size), range(batch, size, batch)):
+                observations, actions, targets = (self.network.tensor(array[rows]) for array in pool)
+                yield self.loss(self.network(observations), actions, targets)
+
+    def state(self) -> dict[str, Any]:
+        return {"waiting": self._waiting}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._waiting = state["waiting"]

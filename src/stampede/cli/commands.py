@@ -1,0 +1,202 @@
+"""The commands and their flags."""
+
+import contextlib
+import dataclasses
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import stampede
+
+# Starting the interpreter is all processor time, so this is close to when the process began.
+_PROCESS_START = time.monotonic() - time.process_time()
+
+app = typer.Typer(
+    help="Asynchronous deep reinforcement learning on Atari, fast on ordinary CPUs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+bench = typer.Typer(help="Measure this machine.", no_args_is_help=True, rich_markup_mode=None)
+
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Steps = Annotated[str | None, Option(metavar="COUNT", help="Stop at this many steps in all, such as 10M or 1e7.")]
+UntilScore = Annotated[float | None, Option(help="Stop when recent training games average this raw score.")]
+Workers = Annotated[int | None, Option(help="Processes. A new run takes one for each usable core.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, mps or auto: where the batched runtime keeps the network.")]
+Protocol = Annotated[str | None, Option(help="classic or machado.")]
+EnvAgain = Annotated[str | None, Option(help="The module:factory that the run used. A file never causes an import.")]
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"stampede {stampede.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def _show(result: Any, as_json: bool) -> None:
+    print(json.dumps(result.as_dict()) if as_json else result)
+
+
+def _run(function: Any, as_json: bool, *arguments: Any, **options: Any) -> None:
+    before = time.monotonic() - _PROCESS_START
+    with contextlib.redirect_stdout(sys.stderr):  # an environment that prints must not garble the result
+        run = function(*arguments, **options)
+    _show(dataclasses.replace(run, seconds=run.seconds + before, startup_seconds=run.startup_seconds + before), as_json)
+
+
+@app.command()
+def train(
+    env: Annotated[str | None, Argument(help="An Atari game, a Gymnasium id, or module:factory.")] = None,
+    preset: Annotated[str | None, Option(help="One of `stampede presets`. Default: fast.")] = None,
+    config: Annotated[Path | None, Option(help="A TOML file of settings, laid over the preset.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. Repeatable.")
+    ] = None,
+    steps: Steps = None,
+    seconds: Annotated[float | None, Option(help="Stop after training for this long.")] = None,
+    until_score: UntilScore = None,
+    runtime: Annotated[str | None, Option(help="local, hogwild or batched. Default: the preset's.")] = None,
+    workers: Workers = None,
+    device: Device = None,
+    protocol: Protocol = None,
+    seed: Annotated[int | None, Option(help="Default: 0.")] = None,
+    out: Annotated[Path | None, Option(help="The run's folder. Default: a new one under runs.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Train an agent, until the first of --steps, --seconds and --until-score."""
+    from stampede.settings.tables import parse_assignments
+
+    _run(
+        stampede.train, as_json, env, preset=preset, config=config, settings=parse_assignments(assignments or []),
+        steps=steps, seconds=seconds, until_score=until_score, runtime=runtime, workers=workers, device=device,
+        protocol=protocol, seed=seed, out=out,
+    )  # fmt: skip
+
+
+@app.command()
+def resume(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    steps: Steps = None,
+    seconds: Annotated[float | None, Option(help="Train for this much longer.")] = None,
+    until_score: UntilScore = None,
+    checkpoint: Annotated[str | None, Option(help="A name in the run's checkpoints. Default: the newest.")] = None,
+    workers: Workers = None,
+    device: Device = None,
+    env: EnvAgain = None,
+    as_json: Json = False,
+) -> None:
+    """Continue a run from a checkpoint."""
+    _run(
+        stampede.resume, as_json, run, steps=steps, seconds=seconds, until_score=until_score,
+        checkpoint=checkpoint, workers=workers, device=device, env=env,
+    )  # fmt: skip
+
+
+@app.command("eval")
+def evaluate(
+    policy: Annotated[Path, Argument(help="A run folder or a policy file.")],
+    games: Annotated[int, Option(help="Whole games to play.")] = 30,
+    protocol: Protocol = None,
+    actions: Annotated[str | None, Option(help="sample or greedy. Default: as the preset evaluates.")] = None,
+    epsilon: Annotated[float | None, Option(help="Chance of a uniform action. Default: the preset's.")] = None,
+    seed: Annotated[int, Option(help="Seeds the games and the actions.")] = 0,
+    env: EnvAgain = None,
+    as_json: Json = False,
+) -> None:
+    """Play whole games with a policy and report their raw scores."""
+    from stampede.kernels.compiler import on_first_compilation
+    from stampede.reports.progress import COMPILING
+
+    def report(scores: list[float]) -> None:
+        if len(scores) % max(games // 30, 1) == 0:
+            print(f"game {len(scores)} of {games}: {scores[-1]:g}", file=sys.stderr)
+
+    with contextlib.redirect_stdout(sys.stderr), on_first_compilation(lambda: print(COMPILING)):
+        result = stampede.evaluate(
+            policy, games, protocol=protocol, actions=actions, epsilon=epsilon, seed=seed, env=env, on_game=report
+        )
+    _show(result, as_json)
+
+
+@app.command()
+def presets(
+    name: Annotated[str | None, Argument(help="Print this one as TOML, ready for --config.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the presets, or print one."""
+    import tomli_w
+
+    from stampede.runs.presets import canonical_name, load_preset, preset_names, preset_summary
+
+    if name is None:
+        summaries = {each: preset_summary(each) for each in preset_names()}
+        print(json.dumps(summaries) if as_json else "\n".join(f"{each:20}{text}" for each, text in summaries.items()))
+    else:
+        values = {"preset": canonical_name(name), **load_preset(name)}
+        print(json.dumps(values) if as_json else f"# {preset_summary(name)}\n{tomli_w.dumps(values)}".rstrip())
+
+
+@app.command()
+def frames(
+    game: Annotated[str, Argument(help="An Atari game.")],
+    out: Annotated[Path | None, Option(help="Write a PNG file, rather than open a live window.")] = None,
+    preset: Annotated[str, Option(help="Show this preset's preprocessing.")] = "fast",
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as atari.preprocessing=crop84.")
+    ] = None,
+    seed: Annotated[int, Option(help="Seeds the random play.")] = 0,
+) -> None:
+    """Show each preprocessing stage, from the screen to the network's input."""
+    from stampede.reports import stages
+    from stampede.runs.configuration import resolve
+    from stampede.settings.tables import parse_assignments
+
+    config = resolve([{"env": game, "preset": preset, "seed": seed}, parse_assignments(assignments or [])])
+    if out is None:
+        stages.show_live(config)
+    else:
+        stages.save_picture(config, out)
+        print(f"Wrote {out}")
+
+
+app.add_typer(bench, name="bench")
+
+
+@bench.command()
+def emulator(
+    game: Annotated[str, Argument(help="An Atari game.")] = "pong",
+    workers: Annotated[int | None, Option(help="Emulators at once. Default: one for each usable core.")] = None,
+    seconds: Annotated[float, Option(help="Length of each measurement.")] = 3.0,
+    as_json: Json = False,
+) -> None:
+    """Steps per second of the emulator alone, in processes and in threads."""
+    from stampede.machine import usable_cores
+    from stampede.reports.emulator_speed import Request, in_processes, in_threads
+
+    count = usable_cores() if workers is None else workers
+    request = Request.read({"game": game, "workers": count, "seconds": seconds})
+    speeds = {
+        "steps_per_second": ("in processes", in_processes(request)),
+        "threads_steps_per_second": ("in threads", in_threads(request)),
+        "preprocessed_steps_per_second": ("in processes, with preprocessing", in_processes(request, observed=True)),
+    }
+    if as_json:
+        print(json.dumps({"game": request.rom, "workers": count, **{key: speed for key, (_, speed) in speeds.items()}}))
+    else:
+        print(f"{request.rom}, {count} emulator{'s' * (count > 1)}, 4 frames a step, random actions")
+        print("\n".join(f"{speed:9,.0f} steps/s  {label}" for label, speed in speeds.values()))

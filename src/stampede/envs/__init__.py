@@ -1,0 +1,1 @@
+"""Atari games and Gymnasium environments behind one small interface."""

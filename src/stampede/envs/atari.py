@@ -1,0 +1,109 @@
+"""An Atari game under a protocol, directly on ale-py."""
+
+from typing import Any
+
+import ale_py
+import numpy as np
+from ale_py import roms
+
+from stampede.envs.base import Environment, Step
+from stampede.envs.preprocessing import Frames
+from stampede.errors import InputError
+from stampede.settings.atari import Atari
+
+_NOOP, _FIRE = ale_py.Action.NOOP.value, ale_py.Action.FIRE.value
+
+
+def load_emulator(rom: str, seed: int = 0) -> Any:
+    """A bare emulator: one frame to an action, with no stickiness and no cap of its own."""
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    emulator = ale_py.ALEInterface()
+    emulator.setInt("random_seed", seed)
+    emulator.setInt("frame_skip", 1)
+    emulator.setFloat("repeat_action_probability", 0.0)
+    emulator.loadROM(str(roms.get_rom_path(rom)))
+    return emulator
+
+
+class AtariEnvironment(Environment):
+    """Stickiness is applied here, because the emulator's own does not survive a snapshot."""
+
+    def __init__(self, rom: str, settings: Atari, seed: np.random.SeedSequence, training: bool) -> None:
+        self.settings = settings
+        self._random = np.random.default_rng(seed)
+        self.emulator = load_emulator(rom, int(self._random.integers(2**31)))
+        minimal = [action.value for action in self.emulator.getMinimalActionSet()]
+        if max(settings.action_subset, default=0) >= len(minimal):
+            raise InputError(f"atari.action_subset goes beyond the {len(minimal)} actions of '{rom}'.")
+        whole_set = minimal if settings.action_set == "minimal" else list(range(18))
+        self.actions = [minimal[index] for index in settings.action_subset] or whole_set
+        self._fires = settings.fire_reset and _FIRE in minimal
+        self._ends_with_life = training and settings.life_loss
+        self.frames = Frames(self.emulator, settings)
+        self.observation = self.frames.stack
+        self.frame_count = self.lives = 0
+        self._held = _NOOP
+
+    def reset(self) -> None:
+        self.emulator.reset_game()
+        self.score, self.steps, self.frame_count, self._held = 0.0, 0, 0, _NOOP
+        noops = int(self._random.integers(1, self.settings.noops + 1)) if self.settings.noops else 0
+        for action in [_NOOP] * noops + [_FIRE] * (self.settings.skip if self._fires else 0):
+            self.score += self.emulator.act(action)
+            self._held = action
+            self.frame_count += 1
+            if self.emulator.game_over():
+                self.emulator.reset_game()
+                self.score, self.frame_count = 0.0, 0
+        self.lives = self.emulator.lives()
+        self.frames.start()
+
+    def step(self, action: int) -> Step:
+        settings = self.settings
+        skip = settings.skip
+        if settings.skip_spread:
+            skip += int(self._random.integers(-settings.skip_spread, settings.skip_spread + 1))
+            if skip == 1:
+                self.frames.drop_earlier_screen()
+        reward, over = self._repeat(self.actions[action], skip)
+        lives = self.emulator.lives()
+        lost_life, self.lives = lives < self.lives, lives
+        if lost_life and self._fires and not over:
+            extra, over = self._repeat(_FIRE, skip)
+            reward += extra
+        self.frames.push()
+        self.score += reward
+        self.steps += 1
+        terminated = (lost_life and self._ends_with_life) or (over and self.emulator.game_over())
+        return Step(reward, terminated, over and not terminated, over)
+
+    def _repeat(self, action: int, skip: int) -> tuple[float, bool]:
+        """Hold an action for `skip` frames. Return the reward, and whether the game ended or hit the cap."""
+        emulator, sticky, cap = self.emulator, self.settings.sticky, self.settings.frame_cap
+        screens = 2 if self.frames.pools else 1
+        reward = 0.0
+        for remaining in range(skip - 1, -1, -1):
+            if not sticky or self._random.random() >= sticky:
+                self._held = action
+            reward += emulator.act(self._held)
+            self.frame_count += 1
+            if emulator.game_over() or self.frame_count >= cap:
+                self.frames.keep_pooled()
+                return reward, True
+            if remaining < screens:
+                self.frames.capture(remaining)
+        return reward, False
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "emulator": np.frombuffer(self.emulator.cloneState(include_rng=True).serialize(), np.uint8),
+            "random": self._random.bit_generator.state,
+            "frames": self.frames.snapshot(),
+            "counters": [self.score, self.steps, self.frame_count, self.lives, self._held],
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.emulator.restoreState(ale_py.ALEState(snapshot["emulator"].tobytes()))
+        self._random.bit_generator.state = snapshot["random"]
+        self.frames.restore(snapshot["frames"])
+        self.score, self.steps, self.frame_count, self.lives, self._held = snapshot["counters"]

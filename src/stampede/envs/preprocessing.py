@@ -1,0 +1,123 @@
+"""From the emulator's screen to a stack of frames.
+
+Every variant is a shade for each palette colour, a maximum over two screens, and a separable resize.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stampede.kernels import screen as kernels
+from stampede.settings.atari import Atari
+
+
+class Taps(NamedTuple):
+    """For each output row or column, the sources that it averages."""
+
+    sources: np.ndarray
+    weights: np.ndarray
+
+
+def _area(size: int, outputs: int, keep: slice = slice(None)) -> Taps:
+    edges = np.arange(outputs + 1)[:, None] * size / outputs
+    sources = np.floor(edges[:-1]) + np.arange(math.ceil(size / outputs) + 1)
+    overlaps = (np.minimum(sources + 1, edges[1:]) - np.maximum(sources, edges[:-1])).clip(0)
+    used = overlaps.max(0) > 1e-9
+    return Taps(
+        np.ascontiguousarray(sources.clip(0, size - 1)[keep][:, used], np.uint32),
+        np.ascontiguousarray(overlaps[keep][:, used] * outputs / size, np.float32),
+    )
+
+
+def _nearest(first: int, size: int, outputs: int) -> Taps:
+    sources = first + np.arange(outputs)[:, None] * size // outputs
+    return Taps(sources.astype(np.uint32), np.ones((outputs, 1), np.float32))
+
+
+def _taps(settings: Atari, height: int, width: int) -> tuple[Taps, Taps]:
+    match settings.preprocessing:
+        case "gray":
+            return _area(height, settings.size), _area(width, settings.size)
+        case "crop84":
+            return _area(height, 110, slice(26, 110)), _area(width, 84)
+        case "pong80":
+            return _nearest(35, 158, 80), _nearest(0, width, 80)
+        case "diff80":
+            return _nearest(35, 160, 80), _nearest(0, width, 80)
+
+
+class Frames:
+    """Keeps `stack` up to date. The two binary variants store 1 as 255, like any other white."""
+
+    def __init__(self, emulator: Any, settings: Atari) -> None:
+        self._emulator, self._settings = emulator, settings
+        height, width = emulator.getScreenDims()
+        rows, columns = _taps(settings, height, width)
+        self.stack = np.zeros((settings.stack, len(rows.sources), len(columns.sources)), np.uint8)
+        self.pooled = np.zeros((height, width), np.uint8)
+        self._screen = np.zeros((height, width), np.uint8)
+        self._shades = np.full(256, -1, np.int16)
+        self._grays = np.zeros((2, height * width), np.uint8)
+        self._seen = np.zeros((2, height * width // kernels.WORD), np.uint64)
+        self._changed = np.zeros(self._seen.shape[1], np.bool_)
+        stale_rows = np.zeros(height, np.bool_)
+        self._source = self._screen.ravel().view(np.uint64), self._screen.ravel(), self._shades
+        self._pooling = self._grays, self._changed, self.pooled.ravel(), stale_rows
+        line, flat_stack = np.zeros(width, np.float32), self.stack.reshape(settings.stack, -1)
+        self._resizing = self.pooled.ravel(), stale_rows, *rows, *columns, line, flat_stack
+
+    @property
+    def pools(self) -> bool:
+        """Whether a frame is the maximum of a step's last two screens, or just the last."""
+        return self._settings.preprocessing != "diff80"
+
+    def start(self) -> None:
+        """Begin a game from the current screen, keeping nothing of the last."""
+        self._blank(0)
+        self._blank(1)
+        self.stack.fill(0)
+        self.capture(0)
+        self.push()
+        if not self._settings.zero_fill:
+            self.stack[:-1] = self.stack[-1]
+
+    def capture(self, slot: int) -> None:
+        """Take the current screen as a step's last (slot 0) or last but one (slot 1)."""
+        self._emulator.getScreen(self._screen)
+        while not kernels.capture(*self._source, slot, self._seen, self._grays, self._changed):
+            self._learn_colours()
+
+    def drop_earlier_screen(self) -> None:
+        self._blank(1)
+
+    def keep_pooled(self) -> None:
+        """Let the previous maximum stand in for a last screen that never came, as Gymnasium does."""
+        self._blank(0)
+        self._grays[0] = self.pooled.ravel()
+
+    def push(self) -> None:
+        kernels.pool(*self._pooling)
+        kernels.resize_and_stack(*self._resizing)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {"stack": self.stack.copy(), "pooled": self.pooled.copy()}
+
+    def restore(self, snapshot: dict[str, np.ndarray]) -> None:
+        self._blank(0)
+        self._blank(1)
+        self.stack[:], self.pooled[:] = snapshot["stack"], snapshot["pooled"]
+
+    def _blank(self, slot: int) -> None:
+        self._grays[slot] = 0
+        self._seen[slot] = np.iinfo(np.uint64).max  # palette indices are even, so no screen matches
+        self._changed.fill(True)
+
+    def _learn_colours(self) -> None:
+        """ale-py does not expose its palette, so read shades off the screen as colours appear."""
+        shades = self._emulator.getScreenGrayscale()
+        if self._settings.preprocessing == "pong80":
+            shades = 255 * (self._emulator.getScreenRGB() != (144, 72, 17)).any(-1)
+        elif self._settings.preprocessing == "diff80":
+            shades = 255 * ~np.isin(self._emulator.getScreenRGB()[..., 0], (144, 109))
+        self._shades[self._screen] = shades

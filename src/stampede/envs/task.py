@@ -1,0 +1,194 @@
+"""A task is an environment by name: how to make one, and what a network needs to know about it."""
+
+import functools
+import os
+import pkgutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import gymnasium
+import numpy as np
+from pydantic import Field
+
+from stampede.envs.adapter import GymnasiumEnvironment
+from stampede.envs.atari import AtariEnvironment
+from stampede.envs.base import Environment
+from stampede.envs.names import bare_name, find_game, games
+from stampede.envs.spaces import Encoding
+from stampede.errors import InputError, suggest
+from stampede.settings.atari import Atari
+from stampede.settings.base import Integer, Section
+
+Factory = Callable[[], Any]
+
+_SURVEY_STEPS = 300
+
+
+class Interface(Section):
+    """What an environment looks like from outside. Policy files store it."""
+
+    name: str
+    atari: Atari | None = None
+    encoding: Encoding
+    actions: list[int] = Field(min_length=1, max_length=100_000)  # what `Policy.act` returns for each output
+    frames_per_step: Integer = 1
+
+    @property
+    def protocol(self) -> str:
+        return self.atari.label if self.atari else "gymnasium"
+
+    @property
+    def stack(self) -> int:
+        """How many frames an observation holds, all but one of them shared with the one before."""
+        return self.atari.stack if self.atari else 1
+
+    def check_matches(self, found: "Interface") -> None:
+        if (found.encoding, found.actions) != (self.encoding, self.actions):
+            raise InputError(
+                f"'{found.name}' has observations of shape {found.encoding.shape} and {len(found.actions)} actions, "
+                f"but the network was made for shape {self.encoding.shape} and {len(self.actions)} actions."
+            )
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    atari: Atari | None
+    factory: Factory | None
+
+    @classmethod
+    def find(cls, name: str, atari: Atari | None, factory: Factory | None = None) -> "Task":
+        """This imports the module in `module:factory`, so pass such a name only if the user gave it."""
+        if atari is None:
+            return cls(name, None, factory or _find_factory(name))
+        game = find_game(name)
+        if game is None:
+            raise unknown_environment(name)
+        return cls(game.rom, atari, None)
+
+    def make(self, seed: np.random.SeedSequence, training: bool) -> AtariEnvironment | GymnasiumEnvironment:
+        if self.atari is not None:
+            return AtariEnvironment(self.name, self.atari, seed, training)
+        assert self.factory is not None
+        try:
+            return GymnasiumEnvironment(self.name, self.factory(), seed)
+        except gymnasium.error.Error as error:
+            raise InputError(f"Gymnasium cannot make '{self.name}': {error}") from None
+
+    def describe(self, env: AtariEnvironment | GymnasiumEnvironment) -> Interface:
+        if isinstance(env, GymnasiumEnvironment):
+            return Interface(name=self.name, encoding=env.encoding, actions=list(env.actions))
+        return Interface(
+            name=self.name,
+            atari=env.settings,
+            encoding=Encoding(kind="image", shape=list(env.observation.shape), is_bytes=True),
+            actions=env.settings.action_subset or list(range(len(env.actions))),
+            frames_per_step=env.settings.skip,
+        )
+
+    def survey(self, seed: np.random.SeedSequence) -> tuple[Interface, np.ndarray]:
+        """Describe the environment, and return the newest frame of some steps of random play."""
+        env = self.make(seed, training=False)
+        try:
+            interface = self.describe(env)
+            steps = _SURVEY_STEPS if interface.encoding.is_bytes else 1
+            frames = random_play(env, len(interface.actions), steps, np.random.default_rng(seed), interface.stack)
+            return interface, frames
+        finally:
+            env.close()
+
+
+def random_play(env: Environment, actions: int, steps: int, random: np.random.Generator, stack: int = 1) -> np.ndarray:
+    """Observations under uniform actions; of a `stack` above 1, only the newest frame."""
+    seen = []
+    env.reset()
+    for action in random.integers(actions, size=steps).tolist():
+        if env.step(action).game_over:
+            env.reset()
+        seen.append((env.observation[-1:] if stack > 1 else env.observation).copy())
+    return np.stack(seen)
+
+
+def median_image(frames: np.ndarray) -> np.ndarray:
+    """For each pixel, a value that it really takes: the usual one, if it has one."""
+    return np.sort(frames, axis=0, kind="stable")[len(frames) // 2]
+
+
+def names_code(name: str) -> bool:
+    """Whether making this environment imports a module that the name chooses."""
+    return ":" in name
+
+
+def name_of(env: str | Factory) -> str:
+    if isinstance(env, str):
+        return env.strip()
+    if not callable(env):
+        raise InputError("Give the environment as a name, or as a function that makes one.")
+    function = getattr(env, "func", env)  # see through functools.partial
+    return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
+
+
+def choose_task(stored: str, atari: Atari | None, given: str | Factory | None) -> Task:
+    """The task that a file names, or the one that the user has given in its place."""
+    if given is None:
+        if names_code(stored):
+            raise InputError(
+                f"The environment is code, '{stored[:100]}', and a file never causes an import. "
+                "If you trust that code, name it again with --env (in Python, env=)."
+            )
+        return Task.find(stored, atari)
+    name = name_of(given)
+    if atari is not None:
+        task, game = Task.find(stored, atari), find_game(name)
+        if game is None or game.rom != task.name:
+            raise InputError(f"This was trained on '{task.name}', not on '{name}'.")
+        return task
+    if find_game(name) is not None:
+        raise InputError(f"This was trained on '{stored}', not on '{name}'.")
+    return Task.find(name, None, None if isinstance(given, str) else given)
+
+
+def unknown_environment(name: str) -> InputError:
+    others = [known for known in gymnasium.registry if not _is_atari_id(known)]
+    hint = suggest(bare_name(name), games()) if "-v" not in name.lower() else ""
+    hint = hint or suggest(name, others) or suggest(bare_name(name), games())
+    return InputError(f"Unknown game or environment '{name[:100]}'.{hint}")
+
+
+def _is_atari_id(name: str) -> bool:
+    return str(gymnasium.registry[name].entry_point).startswith("ale_py")
+
+
+def _find_factory(name: str) -> Factory:
+    if names_code(name):
+        module, _, attribute = name.partition(":")
+        _import(module)
+        if all(part.isidentifier() for part in attribute.split(".")):
+            try:
+                factory = pkgutil.resolve_name(name)
+            except AttributeError:
+                hint = suggest(attribute, dir(sys.modules[module]))
+                raise InputError(f"The module '{module}' has no '{attribute}'.{hint}") from None
+            if not callable(factory):
+                raise InputError(f"'{name}' is not a function or class that makes an environment.")
+            return factory
+        name = attribute
+    specs = {known.lower(): spec for known, spec in gymnasium.registry.items()}
+    versions = [spec for spec in specs.values() if spec.name.lower() == name.lower() and not spec.namespace]
+    spec = specs.get(name.lower()) or max(versions, key=lambda spec: spec.version or 0, default=None)
+    if spec is None:
+        raise unknown_environment(name)
+    # Workers get the spec itself, because the user's script may have registered it.
+    return functools.partial(gymnasium.make, spec, disable_env_checker=True)
+
+
+def _import(module: str) -> None:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # a console script does not search the current folder
+    try:
+        import_module(module)
+    except (ImportError, SyntaxError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot import '{module}': {error}.") from None

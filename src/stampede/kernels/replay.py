@@ -1,0 +1,258 @@
+"""The frame ring: each frame stored once, as its differences from a reference where that is smaller.
+
+Each actor has a *lane* with one writer. A lane's slots are numbered from 0 for ever; those from
+OLDEST up to COUNT are live, slot n at position n % length. Frame bytes go in pages, and a freed page
+is reused before a new one is touched, so memory follows the live data. A writer moves OLDEST before
+it overwrites anything, and a reader looks at OLDEST again after copying.
+"""
+
+import numpy as np
+
+from stampede.kernels.changes import changed_bits
+from stampede.kernels.compiler import inlined, kernel
+from stampede.kernels.ordering import fence
+from stampede.kernels.vectors import BYTE_LANES, count_bits, lowest_bit
+
+# Columns of a lane's counters.
+COUNT, OLDEST, CURSOR, ROOM, FREE_PAGES, NEW_PAGE, ADDED = range(7)
+
+# Flags of a slot. A FINAL slot holds only the observation that follows a truncation.
+FIRST, TERMINATED, TRUNCATED, FINAL = 1, 2, 4, 8
+
+SLOT = np.dtype(
+    [("start", "i8"), ("size", "i4"), ("action", "i4"), ("reward", "f4"), ("flags", "u1"), ("age", "u1")], align=True
+)
+FRAMES_PER_PAGE = 16
+CHANGE_BYTES = 3  # two for the position and one for the value
+MOST_SPARSE_BYTES = 2**16
+
+
+@inlined
+def _copy(source: np.ndarray, destination: np.ndarray) -> None:
+    for index in range(len(destination)):
+        destination[index] = source[index]
+
+
+@kernel
+def encode(frames: np.ndarray, frame: int, reference: np.ndarray, encoded: np.ndarray) -> int:
+    """Encode `frames[frame]` and return its size. A size equal to the frame's means a plain copy."""
+    size = len(reference)
+    changes = 0
+    for offset in range(0, size, BYTE_LANES):
+        changes += count_bits(changed_bits(frames, frame, reference, offset))
+    if changes * CHANGE_BYTES >= size or size > MOST_SPARSE_BYTES:
+        _copy(frames[frame], encoded)
+        return size
+    at = 0
+    for offset in range(0, size, BYTE_LANES):
+        bits = changed_bits(frames, frame, reference, offset)
+        while bits:
+            pixel = offset + lowest_bit(bits)
+            bits &= bits - 1
+            encoded[at], encoded[at + 1], encoded[at + 2] = pixel & 255, pixel >> 8, frames[frame, pixel]
+            at += CHANGE_BYTES
+    return at
+
+
+@inlined
+def _decode(slot: np.void, data: np.ndarray, reference: np.ndarray, frame: np.ndarray) -> None:
+    """Stays in bounds even on a slot that is being overwritten; the caller then discards the result."""
+    size = min(slot["size"], len(frame))
+    encoded = data[min(slot["start"], len(data) - size) :]
+    if size == len(frame):
+        _copy(encoded, frame)
+        return
+    _copy(reference, frame)
+    for change in range(size // CHANGE_BYTES):
+        at = np.uintp(change * CHANGE_BYTES)
+        pixel = np.intp(encoded[at]) | np.intp(encoded[at + np.uintp(1)]) << 8
+        frame[np.uintp(min(pixel, len(frame) - 1))] = encoded[at + np.uintp(2)]
+
+
+@inlined
+def _evict(counters: np.ndarray, slots: np.ndarray, free_pages: np.ndarray, page_size: int) -> None:
+    oldest = counters[OLDEST]
+    counters[OLDEST] = oldest + 1
+    fence()
+    page = slots[oldest % len(slots)]["start"] // page_size
+    if page != slots[(oldest + 1) % len(slots)]["start"] // page_size:
+        free_pages[counters[FREE_PAGES]] = page
+        counters[FREE_PAGES] += 1
+
+
+@kernel
+def append(
+    counters: np.ndarray,
+    slots: np.ndarray,
+    priorities: np.ndarray,
+    free_pages: np.ndarray,
+    data: np.ndarray,
+    encoded: np.ndarray,
+    action: int,
+    reward: float,
+    flags: int,
+    age: int,
+    priority: float,
+) -> None:
+    """Add a slot to one lane, whose arrays these are, making room first."""
+    page_size, count = len(data) // len(free_pages), counters[COUNT]
+    if count - counters[OLDEST] == len(slots):
+        _evict(counters, slots, free_pages, page_size)
+    needed = max(len(encoded), 1)  # so that a slot's start always lies inside its page
+    if counters[ROOM] < needed:
+        while counters[FREE_PAGES] == 0 and counters[NEW_PAGE] == len(free_pages):
+            _evict(counters, slots, free_pages, page_size)
+        if counters[FREE_PAGES]:
+            counters[FREE_PAGES] -= 1
+            page = free_pages[counters[FREE_PAGES]]
+        else:
+            page = counters[NEW_PAGE]
+            counters[NEW_PAGE] += 1
+        counters[CURSOR], counters[ROOM] = page * page_size, page_size
+    start = counters[CURSOR]
+    _copy(encoded, data[start : start + len(encoded)])
+    counters[CURSOR] += needed
+    counters[ROOM] -= needed
+    slot = slots[count % len(slots)]
+    slot["start"], slot["size"], slot["action"], slot["reward"] = start, len(encoded), action, reward
+    slot["flags"], slot["age"] = flags, age
+    priorities[count % len(slots)] = priority
+    fence()
+    counters[COUNT] = count + 1
+
+
+@kernel
+def append_steps(
+    counters: np.ndarray,
+    slots: np.ndarray,
+    priorities: np.ndarray,
+    free_pages: np.ndarray,
+    data: np.ndarray,
+    reference: np.ndarray,
+    scratch: np.ndarray,
+    column: int,
+    observations: np.ndarray,
+    firsts: np.ndarray,
+    actions: np.ndarray,
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    finals: np.ndarray,
+    priority: float,
+) -> None:
+    """Add one column of a rollout, whose observations are [time, actor, stack, bytes]."""
+    newest = observations.shape[2] - 1
+    for t in range(len(actions)):
+        first = firsts[t, column] or counters[COUNT] == 0
+        age = 0 if first else min(slots[(counters[COUNT] - 1) % len(slots)]["age"] + 1, newest)
+        flags = FIRST * first + TERMINATED * terminated[t, column] + TRUNCATED * truncated[t, column]
+        size = encode(observations[t, column], newest, reference, scratch)
+        action, reward = actions[t, column], np.float64(rewards[t, column])
+        append(counters, slots, priorities, free_pages, data, scratch[:size], action, reward, flags, age, priority)
+        if truncated[t, column]:
+            size = encode(finals[t, column], newest, reference, scratch)
+            age = min(age + 1, newest)
+            append(counters, slots, priorities, free_pages, data, scratch[:size], 0, 0.0, FINAL, age, 0.0)
+    counters[ADDED] += len(actions)
+
+
+@inlined
+def _stack(
+    slots: np.ndarray, data: np.ndarray, reference: np.ndarray, number: int, zero_fill: bool, stack: np.ndarray
+) -> None:
+    age = slots[number % len(slots)]["age"]
+    for back in range(len(stack)):
+        frame = stack[len(stack) - 1 - back]
+        if back > age and zero_fill:
+            frame[:] = 0
+        else:
+            _decode(slots[(number - min(back, age)) % len(slots)], data, reference, frame)
+
+
+@inlined
+def _window(slots: np.ndarray, number: int, count: int, rewards: np.ndarray) -> tuple[int, bool]:
+    """Fill in up to len(rewards) rewards. Return how many, or 0 for an unusable window, and if it terminated."""
+    rewards[:] = 0
+    for step in range(len(rewards)):
+        slot = slots[(number + step) % len(slots)]
+        rewards[step] = slot["reward"]
+        if slot["flags"] & TERMINATED:
+            return step + 1, True
+        following = number + step + 1
+        # A game that starts with no ending before it follows a resume that could not restore the last.
+        if slot["flags"] & FINAL or following >= count or slots[following % len(slots)]["flags"] & FIRST:
+            return 0, False
+        if slot["flags"] & TRUNCATED:
+            return step + 1, False
+    return len(rewards), False
+
+
+@inlined
+def _uniform(state: np.ndarray) -> float:
+    """SplitMix64: the caller's generator seeds it, so it has no state to save."""
+    state[0] += np.uint64(0x9E3779B97F4A7C15)
+    bits = state[0]
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
+@kernel
+def sample(
+    counters: np.ndarray,
+    slots: np.ndarray,
+    priorities: np.ndarray,
+    data: np.ndarray,
+    reference: np.ndarray,
+    zero_fill: bool,
+    ceiling: float,
+    seed: np.ndarray,
+    spans: np.ndarray,
+    places: np.ndarray,
+    observations: np.ndarray,
+    actions: np.ndarray,
+    rewards: np.ndarray,
+    lengths: np.ndarray,
+    terminated: np.ndarray,
+    next_observations: np.ndarray,
+    drawn_priorities: np.ndarray,
+) -> bool:
+    """Fill a batch from all lanes, or return False if they hold next to nothing usable.
+
+    A uniform draw is kept with chance priority ÷ ceiling. That is exactly proportional, and needs no
+    tree that writers would have to lock. A ceiling of 0 keeps every draw.
+    """
+    length = slots.shape[1]
+    longest = 0
+    for lane in range(len(slots)):
+        spans[lane, 0], spans[lane, 1] = counters[lane, OLDEST], counters[lane, COUNT]
+        longest = max(longest, spans[lane, 1] - spans[lane, 0])
+    fence()
+    row = unusable = draws = 0
+    while row < len(actions):
+        draws += 1
+        if unusable > 1000 + 100 * len(actions) or draws > 1_000_000 * (row + 1):
+            return False
+        lane = int(_uniform(seed) * len(slots))
+        number, count = spans[lane, 0] + int(_uniform(seed) * longest), spans[lane, 1]
+        if number >= count:
+            unusable += longest == 0
+            continue
+        priority = priorities[lane, number % length]
+        if _uniform(seed) * ceiling > priority:
+            continue
+        own = slots[lane]
+        earliest = number - own[number % length]["age"]
+        lengths[row], terminated[row] = _window(own, number, count, rewards[row])
+        if lengths[row]:
+            actions[row] = own[number % length]["action"]
+            _stack(own, data[lane], reference, number, zero_fill, observations[row])
+            following = number if terminated[row] else number + lengths[row]
+            _stack(own, data[lane], reference, following, zero_fill, next_observations[row])
+        fence()
+        if lengths[row] and earliest >= counters[lane, OLDEST]:
+            places[row, 0], places[row, 1], drawn_priorities[row] = lane, number, priority
+            row += 1
+        else:
+            unusable += 1
+    return True

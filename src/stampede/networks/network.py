@@ -1,0 +1,121 @@
+"""A trunk, an optional LSTM, and linear heads."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stampede.networks.layers import Dense
+from stampede.networks.trunks import ConvolutionalTrunk, PerceptronTrunk
+
+Head = Literal["policy", "q"]
+
+
+class Outputs(NamedTuple):
+    scores: Tensor  # [..., action]: logits, or Q values
+    values: Tensor  # [...]: V, or the largest Q
+    states: Tensor  # [..., state]: after the observation; of width 0 without an LSTM
+
+
+class Memory(nn.Module):
+    """An LSTM whose state is the hidden vector followed by the cell vector."""
+
+    def __init__(self, inputs: int, cells: int) -> None:
+        super().__init__()
+        self.cells = cells
+        self.from_input = Dense(inputs, 4 * cells)
+        self.from_hidden = Dense(cells, 4 * cells)
+
+    def forward(self, features: Tensor, state: Tensor, ended: Tensor | None) -> Tensor:
+        """States after each of [time, batch] steps. A state is zeroed for the step after an ending."""
+        steps, batch, _ = features.shape
+        driven = self.from_input(features.flatten(0, 1)).view(steps, batch, -1)
+        hidden, cell = state.chunk(2, 1)
+        hiddens, cells = [], []
+        for step, drive in enumerate(driven.unbind()):
+            if step and ended is not None and ended[step - 1].any():
+                carries_on = ~ended[step - 1, :, None]
+                hidden, cell = hidden * carries_on, cell * carries_on
+            gates, candidate = (drive + self.from_hidden(hidden)).split_with_sizes([3 * self.cells, self.cells], 1)
+            admit, keep, show = gates.sigmoid().chunk(3, 1)
+            cell = torch.addcmul(keep * cell, admit, candidate.tanh())
+            hidden = show * cell.tanh()
+            hiddens.append(hidden)
+            cells.append(cell)
+        return torch.cat([torch.stack(hiddens), torch.stack(cells)], 2)
+
+
+class Network(nn.Module):
+    def __init__(
+        self, trunk: ConvolutionalTrunk | PerceptronTrunk, actions: int, head: Head, lstm: int, dueling: bool
+    ) -> None:
+        super().__init__()
+        self.trunk, self.head, self.dueling = trunk, head, dueling
+        self.memory = Memory(trunk.features, lstm) if lstm else None
+        self.state_size = 2 * lstm
+        self._split_streams = dueling and not lstm
+        features = lstm or trunk.features // (2 if dueling else 1)
+        self.scores = Dense(features, actions)
+        self.value = Dense(features, 1) if head == "policy" or dueling else None
+        self.device = torch.device("cpu")
+
+    def move(self, device: torch.device) -> None:
+        self.device = device
+        self.to(device)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """An array on the network's device. Images travel as bytes, through pinned memory."""
+        tensor = torch.from_numpy(array)
+        if self.device.type == "cpu":
+            return tensor
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def forward(self, observations: Tensor, states: Tensor | None = None) -> Outputs:
+        """One step for a batch. Without `states`, an LSTM starts from zeros."""
+        features = self.trunk(observations)
+        if states is None:
+            states = features.new_zeros(len(features), self.state_size)
+        if self.memory is not None:
+            states = self.memory(features[None], states, None)[0]
+            features = states[:, : self.memory.cells]
+        return Outputs(*self._heads(features), states)
+
+    def unroll(self, observations: np.ndarray, first_states: np.ndarray, ended: np.ndarray) -> Outputs:
+        """All steps of [time, batch] observations, in time order."""
+        steps, batch = observations.shape[:2]
+        features = self.trunk(self.tensor(observations.reshape(steps * batch, *observations.shape[2:])))
+        if self.memory is None:
+            states = features.new_empty(steps, batch, 0)
+        else:
+            endings = self.tensor(ended) if ended.any() else None
+            states = self.memory(features.view(steps, batch, -1), self.tensor(first_states), endings)
+            features = states[..., : self.memory.cells].flatten(0, 1)
+        scores, values = self._heads(features)
+        return Outputs(scores.view(steps, batch, -1), values.view(steps, batch), states)
+
+    def predict(self, observations: np.ndarray, states: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
+        """Scores, values and states as arrays, without gradients."""
+        with torch.no_grad():
+            recurrent = self.tensor(states) if states is not None and self.state_size else None
+            return tuple(output.numpy(force=True) for output in self(self.tensor(observations), recurrent))
+
+    def weights_changed(self) -> None:
+        """Promise to call this after every change of the weights, and get the faster sparse path."""
+        if isinstance(self.trunk, ConvolutionalTrunk):
+            self.trunk.weights_changed()
+            if not self.trunk.owned:
+                self.trunk.owned = True
+
+    def _heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        for_scores, for_value = features.chunk(2, 1) if self._split_streams else (features, features)
+        scores = self.scores(for_scores)
+        if self.value is None:
+            return scores, scores.amax(1)
+        value = self.value(for_value)
+        if self.head == "policy":
+            return scores, value.squeeze(1)
+        scores = scores + (value - scores.mean(1, keepdim=True))
+        return scores, scores.amax(1)

@@ -1,0 +1,45 @@
+"""Loss terms, one value for each sample. Targets and advantages carry no gradient."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def chosen(scores: Tensor, actions: Tensor) -> Tensor:
+    """scores[..., action]."""
+    return scores.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+
+
+def policy_terms(logits: Tensor, actions: Tensor, floor: float = 0.0, offset: float = 0.0) -> tuple[Tensor, Tensor]:
+    """log π(a|s) and the entropy. Logarithms take max(π, floor) + offset, as GA3C's do under lag."""
+    logs = logits.log_softmax(-1)
+    probabilities = logs.exp()
+    if floor:
+        logs = logs.clamp(min=math.log(floor))
+    if offset:
+        logs = (logs.exp() + offset).log()
+    return chosen(logs, actions), -(probabilities * logs).sum(-1)
+
+
+def squared_error(predictions: Tensor, targets: Tensor) -> Tensor:
+    if predictions.shape != targets.shape:
+        raise ValueError(f"predictions {tuple(predictions.shape)} and targets {tuple(targets.shape)} differ in shape")
+    return functional.mse_loss(predictions, targets, reduction="none")
+
+
+def huber(predictions: Tensor, targets: Tensor) -> Tensor:
+    """½δ² up to |δ| = 1, and |δ| − ½ beyond."""
+    return functional.huber_loss(predictions, targets, reduction="none")
+
+
+def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """−min(w·A, clamp(w, 1−clip, 1+clip)·A) (Schulman et al. 2017)."""
+    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
+
+
+def clipped_value_error(values: Tensor, old_values: Tensor, returns: Tensor, clip: float) -> Tensor:
+    """The larger squared error of V, and of V clamped to V_old ± clip."""
+    clamped = values.clamp(old_values - clip, old_values + clip)
+    return torch.maximum(squared_error(values, returns), squared_error(clamped, returns))

@@ -1,0 +1,198 @@
+"""A replay buffer in shared memory. `kernels.replay` describes how it stores frames."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stampede.kernels import replay as kernels
+from stampede.kernels.replay import ADDED, COUNT, OLDEST
+from stampede.settings.config import Replay
+from stampede.shared import SharedArrays
+
+SHORTEST_LANE = 64  # room for the deepest stack and the longest n-step window
+
+
+class Batch(NamedTuple):
+    places: np.ndarray  # [batch, 2]: lane and slot number
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray  # [batch, n], raw, zero beyond the length
+    lengths: np.ndarray  # steps from the observation to the next observation
+    terminated: np.ndarray
+    next_observations: np.ndarray  # arbitrary where terminated
+    weights: np.ndarray | None  # importance weights, if prioritised
+
+
+@dataclass(frozen=True)
+class FrameFormat:
+    shape: tuple[int, ...]  # of an observation
+    stack: int
+    zero_fill: bool
+    reference: np.ndarray  # a usual frame, of the observations' type
+
+    def stored_bytes(self, frames: np.ndarray) -> float:
+        """The mean size that such frames would take."""
+        reference = self.reference.ravel().view(np.uint8)
+        flat, scratch = frames.reshape(len(frames), -1).view(np.uint8), np.empty_like(reference)
+        return float(np.mean([kernels.encode(flat, index, reference, scratch) for index in range(len(flat))]))
+
+
+def bookkeeping_bytes(capacity: int) -> int:
+    return capacity * (kernels.SLOT.itemsize + 4)
+
+
+class ReplayBuffer:
+    """Any process may sample. Only one may add to a given actor's lane."""
+
+    def __init__(self, settings: Replay, lanes: int, frames: FrameFormat, most_bytes: int) -> None:
+        self.settings, self._frames = settings, frames
+        self._reference = frames.reference.ravel().view(np.uint8)
+        length = max(settings.capacity // lanes, SHORTEST_LANE)
+        page_size = kernels.FRAMES_PER_PAGE * len(self._reference)
+        enough_pages = math.ceil(length / kernels.FRAMES_PER_PAGE) + 2
+        fewest_pages = SHORTEST_LANE // kernels.FRAMES_PER_PAGE + 2
+        pages = max(min(enough_pages, most_bytes // lanes // page_size), fewest_pages)
+        self._shared = SharedArrays(
+            {
+                "counters": ((lanes, 16), np.int64),
+                "slots": ((lanes, length), kernels.SLOT),
+                "priorities": ((lanes, length), np.float32),
+                "free_pages": ((lanes, pages), np.int64),
+                "data": ((lanes, pages * page_size), np.uint8),
+                "ceilings": ((lanes,), np.float32),
+            }
+        )
+        self._shared["ceilings"][:] = 1
+        self._batch: Batch | None = None
+
+    @property
+    def added(self) -> int:
+        """Transitions ever added."""
+        return int(self._shared["counters"][:, ADDED].sum())
+
+    @property
+    def spans(self) -> np.ndarray:
+        """Each lane's live slots: [lane, (oldest, count)]."""
+        return self._shared["counters"][:, [OLDEST, COUNT]]
+
+    @property
+    def frame_bytes(self) -> int:
+        return len(self._reference)
+
+    @property
+    def bytes_used(self) -> int:
+        pages = int(self._shared["counters"][:, kernels.NEW_PAGE].sum())
+        slots = int(np.minimum(self.spans[:, 1], self._shared["slots"].shape[1]).sum())
+        return pages * kernels.FRAMES_PER_PAGE * len(self._reference) + bookkeeping_bytes(slots)
+
+    def warm_up(self) -> None:
+        """Compile or load the kernels on a scratch buffer."""
+        scratch = ReplayBuffer(Replay(capacity=100), 1, self._frames, 0)
+        observations = np.zeros((1, 1, *self._frames.shape), self._frames.reference.dtype)
+        yes, no, zeros = np.ones((1, 1), np.bool_), np.zeros((1, 1), np.bool_), np.zeros((1, 1), np.int64)
+        scratch.add(zeros[0], observations, yes, zeros, zeros.astype(np.float32), yes, no, observations)
+        scratch.sample(1, 1, 0.0, np.random.default_rng(0))
+
+    def _lane(self, lane: int) -> list[np.ndarray]:
+        return [self._shared[name][lane] for name in ("counters", "slots", "priorities", "free_pages", "data")]
+
+    def _as_frames(self, observations: np.ndarray) -> np.ndarray:
+        leading = observations.shape[: -len(self._frames.shape)]
+        return observations.reshape(*leading, self._frames.stack, -1).view(np.uint8)
+
+    def add(
+        self,
+        lanes: np.ndarray,
+        observations: np.ndarray,
+        firsts: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        final_observations: np.ndarray,
+    ) -> None:
+        """Add [time, actor] steps, at the largest priority so far."""
+        scratch, priority = np.empty_like(self._reference), float(self._shared["ceilings"].max())
+        frames, finals = self._as_frames(observations), self._as_frames(final_observations)
+        for column, lane in enumerate(lanes.tolist()):
+            kernels.append_steps(
+                *self._lane(lane), self._reference, scratch, column,
+                frames, firsts, actions, rewards, terminated, truncated, finals, priority,
+            )  # fmt: skip
+
+    def sample(self, size: int, steps: int, progress: float, random: np.random.Generator) -> Batch | None:
+        """Windows of up to `steps` steps, in buffers that the next call reuses. None while there are too few."""
+        if self._batch is None or self._batch.rewards.shape != (size, steps):
+            first, second = (np.zeros((size, *self._frames.shape), self._frames.reference.dtype) for _ in range(2))
+            places, actions, lengths = np.zeros((size, 2), np.int64), np.zeros(size, np.int64), np.zeros(size, np.int64)
+            rewards, terminated = np.zeros((size, steps), np.float32), np.zeros(size, np.bool_)
+            self._batch = Batch(places, first, actions, rewards, lengths, terminated, second, None)
+        batch, shared, priorities = self._batch, self._shared, np.empty(size, np.float32)
+        ceiling = float(shared["ceilings"].max()) if self.settings.priority_exponent else 0.0
+        filled = kernels.sample(
+            shared["counters"], shared["slots"], shared["priorities"], shared["data"],
+            self._reference, self._frames.zero_fill, ceiling,
+            random.integers(2**64, size=1, dtype=np.uint64), np.empty((len(shared["slots"]), 2), np.int64),
+            batch.places, self._as_frames(batch.observations), batch.actions, batch.rewards, batch.lengths,
+            batch.terminated, self._as_frames(batch.next_observations), priorities,
+        )  # fmt: skip
+        if not filled or not ceiling:
+            return batch if filled else None
+        # (N·P)^−β divided by its maximum in the batch: N and the sum of priorities cancel.
+        beta = self.settings.importance_exponent + (1 - self.settings.importance_exponent) * progress
+        return batch._replace(weights=(priorities.min() / priorities) ** np.float32(beta))
+
+    def prioritise(self, batch: Batch, errors: np.ndarray) -> None:
+        """Set the priorities of a batch's transitions, skipping any that have been overwritten."""
+        if not self.settings.priority_exponent:
+            return
+        lanes, numbers = batch.places.T
+        live = (numbers >= self._shared["counters"][lanes, OLDEST]) & np.isfinite(errors)
+        lanes, numbers, priorities = lanes[live], numbers[live], (errors[live] + 1e-6) ** self.settings.priority_exponent
+        if len(priorities) and priorities.max() > self._shared["ceilings"].max():
+            np.maximum.at(self._shared["ceilings"], lanes, priorities)
+        self._shared["priorities"][lanes, numbers % self._shared["slots"].shape[1]] = priorities
+
+    def state(self) -> dict[str, Any]:
+        """All but the slots and frames, which `segment` hands out piece by piece."""
+        live = min(int(self.spans[:, 1].max()), self._shared["slots"].shape[1])
+        return {
+            "spans": self.spans,
+            "added": self._shared["counters"][:, ADDED],
+            "priorities": self._shared["priorities"][:, : live if self.settings.priority_exponent else 0],
+            "ceilings": self._shared["ceilings"],
+        }
+
+    def segment(self, spans: np.ndarray) -> dict[str, Any]:
+        """The slots in [lane, (begin, end)], which must be live, with their encoded frames."""
+        lanes = []
+        for lane, (begin, end) in enumerate(spans.tolist()):
+            slots, data = self._shared["slots"][lane].take(np.arange(begin, end), mode="wrap"), self._shared["data"][lane]
+            pieces = [data[start : start + size] for start, size in slots[["start", "size"]].tolist()]
+            columns = {name: slots[name] for name in ("size", "action", "reward", "flags", "age")}
+            lanes.append({"begin": begin, "frames": np.concatenate([data[:0], *pieces]), **columns})
+        return {"lanes": lanes}
+
+    def load_state(self, state: dict[str, Any], segments: Any) -> None:
+        """Fill an empty buffer from `state` and an iterable of segments, oldest first."""
+        counters = self._shared["counters"]
+        counters[:, OLDEST] = counters[:, COUNT] = state["spans"][:, 0]
+        for segment in segments:
+            for lane, saved in enumerate(segment["lanes"]):
+                self._load_lane(lane, saved)
+        if (counters[:, COUNT] != state["spans"][:, 1]).any():
+            raise ValueError("replay segments are missing")
+        counters[:, ADDED] = state["added"]
+        self._shared["priorities"][:, : state["priorities"].shape[1]] = state["priorities"]
+        self._shared["ceilings"][:] = state["ceilings"]
+
+    def _load_lane(self, lane: int, saved: dict[str, Any]) -> None:
+        arrays, sizes = self._lane(lane), saved["size"].astype(np.int64)
+        skip = int(arrays[0][COUNT]) - saved["begin"]
+        if (skip < 0 and len(sizes)) or (sizes < 0).any() or (sizes > len(self._reference)).any():
+            raise ValueError("a replay segment does not fit")
+        columns = (np.cumsum(sizes), sizes, saved["action"], saved["reward"], saved["flags"], saved["age"])
+        for end, size, *fields in zip(*(column[max(skip, 0) :].tolist() for column in columns), strict=True):
+            kernels.append(*arrays, saved["frames"][end - size : end], *fields, 1.0)  # type: ignore[call-arg]

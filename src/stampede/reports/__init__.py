@@ -1,0 +1,1 @@
+"""Measuring and showing: evaluation, progress, pictures of frames, and machine benchmarks."""

@@ -1,0 +1,123 @@
+"""Whole games played for their raw scores."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from stampede.envs.task import Task
+from stampede.networks.actions import select_actions
+from stampede.networks.network import Network
+from stampede.settings.exploration import Selection
+
+_GAMES_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Raw scores of whole games, with everything needed to cite them."""
+
+    env: str
+    scores: list[float]
+    mean: float
+    ci95: tuple[float, float] | None  # of the mean, by percentile bootstrap; None for one game
+    games: int
+    truncated: int  # games that hit the cap
+    protocol: str
+    rules: dict[str, Any]  # the protocol's settings
+    actions: str  # how actions were picked
+    training_frames: int | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        interval = f" (95% interval {self.ci95[0]:.2f} to {self.ci95[1]:.2f})" if self.ci95 else ""
+        trained = "" if self.training_frames is None else f"; trained on {self.training_frames:,} frames"
+        return (
+            f"{self.env}: mean score {self.mean:.2f}{interval} over {self.games} game{'s' * (self.games != 1)}, "
+            f"{self.truncated} truncated\nprotocol {self.protocol}; actions: {self.actions}{trained}"
+        )
+
+
+def bootstrap_interval(scores: list[float]) -> tuple[float, float] | None:
+    if len(scores) < 2:
+        return None
+    random, values = np.random.default_rng(0), np.array(scores)
+    means = [values[random.integers(len(values), size=len(values))].mean() for _ in range(2000)]
+    low, high = np.percentile(means, [2.5, 97.5]).tolist()
+    return low, high
+
+
+class Match:
+    """Plays `games` games or, if `steps` is above 0, that many steps and at least one game.
+
+    Every game that starts under a game budget is finished, so short games are not favoured.
+    """
+
+    def __init__(
+        self, network: Network, task: Task, selection: Selection, seed: np.random.SeedSequence, games: int, steps: int
+    ) -> None:
+        self._network, self._task, self._selection, self._step_budget = network, task, selection, steps
+        acting, *seeds = seed.spawn(1 + (1 if steps else min(games, _GAMES_AT_ONCE)))
+        self._random = np.random.default_rng(acting)
+        self._envs = [task.make(each, training=False) for each in seeds]
+        self.interface = task.describe(self._envs[0])
+        self._playing = list(self._envs)
+        self._unstarted = games - len(self._envs)
+        self._states = np.zeros((len(self._envs), network.state_size), np.float32)
+        self.scores: list[float] = []
+        self._truncated = self._steps = 0
+        self._chosen_total = 0.0
+        for env in self._envs:
+            env.reset()
+
+    @property
+    def is_over(self) -> bool:
+        return not self._playing or bool(self.scores and 0 < self._step_budget <= self._steps)
+
+    @property
+    def mean_score_of_choices(self) -> float:
+        """For a Q network, the mean Q of the actions taken."""
+        return self._chosen_total / self._steps
+
+    def advance(self) -> bool:
+        """Take a step in each game. Return whether more are to come."""
+        scores, _, states = self._network.predict(np.stack([env.observation for env in self._playing]), self._states)
+        epsilons = np.full(len(scores), self._selection.epsilon)
+        actions, _ = select_actions(scores, self._selection.actions == "greedy", epsilons, self._random)
+        self._steps += len(actions)
+        self._chosen_total += float(scores[np.arange(len(actions)), actions].sum())
+        continuing = []
+        for index, (env, action) in enumerate(zip(self._playing, actions.tolist(), strict=True)):
+            step = env.step(action)
+            if step.game_over:
+                self.scores.append(env.score)
+                self._truncated += step.truncated
+                if self._unstarted <= 0 and not self._step_budget:
+                    continue
+                self._unstarted -= 1
+                states[index] = 0
+                env.reset()
+            continuing.append(index)
+        self._playing, self._states = [self._playing[index] for index in continuing], states[continuing]
+        return not self.is_over
+
+    def result(self, training_frames: int | None = None) -> Evaluation:
+        atari = self.interface.atari
+        return Evaluation(
+            env=self.interface.name,
+            scores=self.scores,
+            mean=float(np.mean(self.scores)),
+            ci95=bootstrap_interval(self.scores),
+            games=len(self.scores),
+            truncated=self._truncated,
+            protocol=self.interface.protocol,
+            rules=atari.model_dump(exclude={"protocol", "life_loss"}) if atari else {},
+            actions=self._selection.label,
+            training_frames=training_frames,
+        )
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

@@ -1,0 +1,1 @@
+"""The loops that workers run: acting, predicting, learning and evaluating."""

@@ -1,0 +1,142 @@
+"""Builds each worker's roles, inside its process."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from stampede.algorithms.base import Algorithm, Context
+from stampede.algorithms.exploration import Explorer
+from stampede.algorithms.rollout import Rollout
+from stampede.envs.task import Interface, Task
+from stampede.networks.actions import select_actions
+from stampede.networks.blueprint import Blueprint
+from stampede.networks.network import Network
+from stampede.replay.buffer import ReplayBuffer
+from stampede.reports.match import Match
+from stampede.roles.actors import Act, Actors
+from stampede.roles.batched import Predictor, QueuedActors, Trainer
+from stampede.roles.evaluator import Evaluator
+from stampede.roles.learning import ActorLearner
+from stampede.roles.placement import Placement
+from stampede.runtimes.channel import Channel
+from stampede.runtimes.learner import DeviceLearner, Learner, TargetSchedule
+from stampede.runtimes.parameters import FlatWeights, SharedParameters
+from stampede.runtimes.tally import Tally
+from stampede.runtimes.worker import Role, Send
+from stampede.settings.config import Config
+from stampede.shared import Layout
+
+_GAMES, _ACTING, _LEARNING, _EVALUATION = range(4)  # independent random streams
+
+
+def rollout_layout(config: Config, interface: Interface, actors: int) -> Layout:
+    encoding = interface.encoding
+    return Rollout.layout(config.rollout, actors, encoding.shape, encoding.dtype, 2 * config.network.lstm)
+
+
+@dataclass(frozen=True)
+class Casting:
+    config: Config
+    task: Task
+    interface: Interface
+    blueprint: Blueprint
+    algorithm: type[Algorithm]
+    algorithm_settings: Any
+    target_schedule: TargetSchedule | None
+    placement: Placement
+    parameters: SharedParameters
+    replay: ReplayBuffer | None
+    channels: list[Channel]
+    tally: Tally
+    reference: np.ndarray  # the usual frame, from the start of the run
+    first_step: int  # enters the seeds, so that fresh games after a resume are new ones
+
+    def __call__(self, number: int, send: Send) -> list[Role]:
+        torch.set_num_threads(1)
+        config, seat = self.config, self.placement.seats[number]
+        select_actions(np.zeros((1, 1), np.float32), False, np.zeros(1), np.random.default_rng(0))  # loads its kernel
+        roles: list[Role] = []
+        if config.runtime != "batched":
+            learner = self._learner(seat.trains_on)
+            algorithm = self._algorithm(learner, number)
+            actors = self._actors(number, algorithm.act, algorithm.random, send)
+            layout = rollout_layout(config, self.interface, len(self.placement.groups[number]))
+            roles.append(ActorLearner(actors, Rollout.allocate(layout), algorithm, learner))
+        else:
+            roles += self._batched_roles(number, send)
+        if config.evaluation.every and number == self._evaluator_seat():
+            roles.append(self._evaluator(send))
+        return roles
+
+    def _batched_roles(self, number: int, send: Send) -> list[Role]:
+        seat, settings = self.placement.seats[number], self.config.batched
+        roles: list[Role] = []
+        if seat.group is not None:
+            random = np.random.default_rng(self._seed(_ACTING, seat.group))
+            act = functools.partial(self.algorithm.choose, random=random)
+            actors = self._actors(seat.group, act, random, send)
+            roles.append(QueuedActors(actors, random, self.channels[seat.group], self.tally))
+        if seat.predicts_for or seat.trains_on:
+            learner = self._learner(seat.trains_on)
+        if seat.predicts_for:
+            channels = [self.channels[group] for group in seat.predicts_for]
+            roles.append(Predictor(channels, learner, settings.prediction_batch))
+        if seat.trains_on:
+            channels = [self.channels[group] for group in seat.trains_on]
+            roles.append(Trainer(channels, self._algorithm(learner, number), learner, settings.gather))
+        return roles
+
+    def _evaluator_seat(self) -> int:
+        return max(number for number, seat in enumerate(self.placement.seats) if seat.group is not None)
+
+    def _seed(self, *stream: int) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self.config.seed, spawn_key=(self.first_step, *stream))
+
+    def _network(self) -> Network:
+        network = self.blueprint.build()
+        if self.config.device != "cpu":
+            network.move(torch.device(self.config.device))
+        return network
+
+    def _learner(self, trains_on: list[int]) -> Learner:
+        config, share = self.config, self.config.batched.gpu_memory_share
+        if config.device != "cpu" and share < 1:
+            getattr(torch, config.device).set_per_process_memory_fraction(share)
+        kind = Learner if config.device == "cpu" else DeviceLearner
+        learner = kind(self._network(), self.parameters, self.tally, config)
+        if self.target_schedule is not None and trains_on:
+            learner.keep_target(self._network(), self.target_schedule, copies_it=0 in trains_on)
+        learner.warm_up(self.blueprint.usual_observation())
+        return learner
+
+    def _algorithm(self, learner: Learner, number: int) -> Algorithm:
+        if self.replay is not None:
+            self.replay.warm_up()
+        context = Context(
+            config=self.config,
+            network=learner.network,
+            target=learner.target.network if learner.target else None,
+            replay=self.replay,
+            random=np.random.default_rng(self._seed(_LEARNING, number)),
+            steps=lambda: self.tally.steps,
+            record=self.tally.record,
+        )
+        return self.algorithm(self.algorithm_settings, context)
+
+    def _actors(self, group: int, act: Act, random: np.random.Generator, send: Send) -> Actors:
+        config, numbers = self.config, self.placement.groups[group]
+        envs = [self.task.make(self._seed(_GAMES, actor), training=True) for actor in numbers]
+        explorer = Explorer(config.exploration, config.horizon, len(envs), random)
+        return Actors(numbers, envs, act, explorer, 2 * config.network.lstm, config.warmup, self.tally, send)
+
+    def _evaluator(self, send: Send) -> Evaluator:
+        frozen, settings = FlatWeights(self.blueprint.build(), trained=False), self.config.evaluation
+
+        def new_match(mark: int) -> Match:
+            seed = np.random.SeedSequence(self.config.seed, spawn_key=(0, _EVALUATION, mark))
+            return Match(frozen.network, self.task, settings, seed, settings.games, settings.steps)
+
+        return Evaluator(frozen, new_match, self.parameters, self.config, self.tally, send)

@@ -1,0 +1,73 @@
+"""Learning from rollouts, and the role that also collects them: the whole of `local` and `hogwild`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from stampede.algorithms.base import Algorithm
+from stampede.algorithms.rollout import Rollout
+from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.roles.actors import Actors
+from stampede.runtimes.learner import Learner
+from stampede.runtimes.worker import Role
+
+
+def apply_losses(losses: Iterator[Tensor], algorithm: Algorithm, learner: Learner, version: float | None) -> bool:
+    """Apply each loss, noting its lag behind the `version` of the weights that acted. Say if there were any."""
+    tally, applied = learner.tally, False
+    for loss in losses:
+        if version is not None:
+            tally.record("policy_lag", tally.updates - version)
+        learner.apply(loss, algorithm.follows_updates)
+        applied = True
+    trunk = learner.network.trunk
+    if applied and isinstance(trunk, ConvolutionalTrunk):
+        for path, samples in trunk.samples_by_path.items():
+            tally.record("sparse_share", path == "sparse", samples)
+        trunk.samples_by_path.clear()
+    return applied
+
+
+def learn(rollout: Rollout, algorithm: Algorithm, learner: Learner) -> None:
+    version = sum(rollout.versions[:, 0].tolist()) / len(rollout.versions)
+    apply_losses(algorithm.losses(rollout), algorithm, learner, version)
+
+
+def algorithm_state(algorithm: Algorithm) -> dict[str, Any]:
+    return {"random": algorithm.random.bit_generator.state, "algorithm": algorithm.state()}
+
+
+def load_algorithm_state(algorithm: Algorithm, state: dict[str, Any]) -> None:
+    algorithm.random.bit_generator.state = state["random"]
+    algorithm.load_state(state["algorithm"])
+
+
+class ActorLearner(Role):
+    """Copy the shared weights, act for a rollout, and apply its gradients to the shared weights."""
+
+    def __init__(self, actors: Actors, rollout: Rollout, algorithm: Algorithm, learner: Learner) -> None:
+        self._actors, self._rollout, self._algorithm, self._learner = actors, rollout, algorithm, learner
+
+    def turn(self) -> bool:
+        actors, learner = self._actors, self._learner
+        if not learner.tally.is_open:
+            return False
+        learner.pull()
+        actors.begin(self._rollout)
+        while not actors.advance(*learner.network.predict(*actors.inputs()), learner.version):
+            pass
+        if self._algorithm.follows_updates:
+            learner.pull()
+        learn(self._rollout, self._algorithm, learner)
+        return True
+
+    def state(self) -> dict[str, Any]:
+        return {"actors": self._actors.state(), **algorithm_state(self._algorithm)}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._actors.load_state(state["actors"])
+        load_algorithm_state(self._algorithm, state)
+
+    def close(self) -> None:
+        self._actors.close()

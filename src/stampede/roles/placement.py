@@ -1,0 +1,54 @@
+"""Which roles run in which process."""
+
+from dataclasses import dataclass, field
+
+from stampede.settings.config import Config
+
+
+@dataclass
+class Seat:
+    """One process. A group is a set of actors that step together."""
+
+    group: int | None = None
+    predicts_for: list[int] = field(default_factory=list)
+    trains_on: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Placement:
+    groups: list[range]  # the actors of each
+    seats: list[Seat]
+
+
+def place(config: Config) -> Placement:
+    workers, actors = config.workers, config.actors
+    if config.runtime != "batched":
+        count = min(workers, actors)
+        return Placement(_split(actors, count), [Seat(group, [], [group]) for group in range(count)])
+
+    predictors, trainers = config.batched.predictors, config.batched.trainers
+    count = min(workers, actors)
+    first_actor_seat = 0
+    if config.device != "cpu":
+        # One process owns the GPU, and with cores to spare it does nothing else.
+        predictors = trainers = 1
+        if workers > 2:
+            count, first_actor_seat = min(workers - 1, actors), 1
+        total, first_trainer_seat = first_actor_seat + count, 0
+    elif min(workers - predictors - trainers, actors) > predictors + trainers:
+        count, first_actor_seat = min(workers - predictors - trainers, actors), predictors + trainers
+        total, first_trainer_seat = first_actor_seat + count, predictors
+    else:
+        predictors, trainers = min(predictors, count), min(trainers, count)
+        total = min(workers, count + trainers)
+        first_trainer_seat = total - trainers
+    seats = [Seat() for _ in range(total)]
+    for group in range(count):
+        seats[first_actor_seat + group].group = group
+        seats[group % predictors].predicts_for.append(group)
+        seats[first_trainer_seat + group % trainers].trains_on.append(group)
+    return Placement(_split(actors, count), seats)
+
+
+def _split(actors: int, groups: int) -> list[range]:
+    return [range(actors * group // groups, actors * (group + 1) // groups) for group in range(groups)]

@@ -1,0 +1,74 @@
+"""From a preset, a config file and flags to one complete config, and back to TOML."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from stampede.envs.names import GameName, find_game
+from stampede.errors import InputError
+from stampede.machine import usable_cores
+from stampede.runs.presets import canonical_name, load_preset
+from stampede.settings.atari import PROTOCOLS
+from stampede.settings.config import CONFIG_FORMAT, Config
+from stampede.settings.tables import merge, read_toml
+
+BUDGET = "steps", "seconds", "until_score"
+
+
+def read_config_file(path: Path) -> dict[str, Any]:
+    values = read_toml(path)
+    version = values.get("format", CONFIG_FORMAT)
+    if isinstance(version, int) and version > CONFIG_FORMAT:
+        raise InputError(f"'{path}' has format {version}, from a newer Stampede. Upgrade to open it.")
+    return values
+
+
+def resolve(layers: Sequence[Mapping[str, Any]]) -> Config:
+    """Later layers win over earlier ones, and all of them over the preset."""
+    given: dict[str, Any] = {}
+    for layer in layers:
+        given = merge(given, layer)
+    if not isinstance(given.get("env"), str) or not given["env"].strip():
+        raise InputError("Name a game or environment, as in `stampede train pong`, or set `env` in the config.")
+    presets = {canonical_name(str(layer["preset"])) for layer in layers if "preset" in layer} or {"fast"}
+    if len(presets) > 1:
+        raise InputError(f"The presets {' and '.join(sorted(presets))} are both named. Keep one.")
+    preset = presets.pop()
+    values = load_preset(preset)
+    if any(key in given for key in BUDGET):
+        del values["steps"]
+    game = find_game(given["env"])
+    if game is None:
+        if "atari" in given:
+            raise InputError(f"Protocols and atari settings are for Atari games, and '{given['env']}' is not one.")
+        values.pop("atari", None)
+    else:
+        values.setdefault("atari", {})
+    for layer in layers:
+        values = merge(values, _with_rules(layer, game if layer.get("env") == given["env"] else None))
+    values["preset"] = preset
+    if "workers" not in given and str(values.get("runtime")).strip().lower() != "local":
+        values["workers"] = usable_cores()
+    config = Config.read(values)
+    return config.model_copy(
+        update={
+            "horizon": max(config.horizon, config.steps or 0),
+            "actors": max(config.actors, config.min_actors_per_worker * config.workers),
+        }
+    )
+
+
+def _with_rules(layer: Mapping[str, Any], game: GameName | None) -> Mapping[str, Any]:
+    """Spell out what a layer's versioned id and protocol stand for, beneath its own Atari settings."""
+    atari = layer.get("atari", {})
+    if not isinstance(atari, Mapping):
+        return layer
+    protocol = PROTOCOLS.get(str(atari.get("protocol")).strip().lower(), {})
+    rules = {**(game.rules if game else {}), **protocol, **atari}
+    return {**layer, "atari": rules} if rules else layer
+
+
+def as_toml(config: Config) -> str:
+    return tomli_w.dumps(config.model_dump(exclude_none=True))

@@ -1,0 +1,75 @@
+"""The folder of a run, held by one command at a time."""
+
+import itertools
+import re
+import time
+from pathlib import Path
+
+import portalocker
+
+from stampede.errors import InputError
+from stampede.runs.archive import write_atomically
+from stampede.runs.configuration import as_toml
+from stampede.settings.config import Config
+
+CONFIG = "config.toml"
+_LOCK = ".lock"
+
+
+def check_is_free(path: Path) -> None:
+    try:
+        if (path / CONFIG).exists():
+            raise InputError(f"'{path}' already holds a run. Choose another --out, or continue it with `stampede resume`.")
+        if path.exists() and not (path.is_dir() and all(entry.name == _LOCK for entry in path.iterdir())):
+            raise InputError(f"'{path}' already exists and is not an empty folder. Choose another --out.")
+    except OSError as error:
+        raise InputError(f"Cannot use '{path}': {error.strerror}.") from None
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._lock = (path / _LOCK).open("a")
+        except OSError as error:
+            raise InputError(f"Cannot write in '{path}': {error.strerror}.") from None
+        try:
+            portalocker.lock(self._lock, portalocker.LOCK_EX | portalocker.LOCK_NB)
+        except portalocker.AlreadyLocked:
+            self._lock.close()
+            raise InputError(f"Another command is writing the run '{path}'.") from None
+        except portalocker.LockException:
+            pass  # some network file systems have no locks
+
+    @classmethod
+    def create(cls, path: Path | None, config: Config) -> "RunFolder":
+        try:
+            if path is None:
+                path = _new_folder(config)
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot create '{path or 'runs'}': {error.strerror}.") from None
+        folder = cls(path)
+        check_is_free(path)  # again, now that nobody else can take it
+        folder.write_config(config)
+        return folder
+
+    def write_config(self, config: Config) -> None:
+        write_atomically(self.path / CONFIG, as_toml(config).encode())
+
+    def close(self) -> None:
+        self._lock.close()
+
+
+def _new_folder(config: Config) -> Path:
+    env = re.sub(r"[^a-z0-9]+", "-", config.env.lower()).strip("-")[:60]
+    stem = f"{env}-{config.preset}-{time.strftime('%Y%m%d-%H%M%S')}"
+    Path("runs").mkdir(exist_ok=True)
+    for attempt in itertools.count(1):
+        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            path.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return path

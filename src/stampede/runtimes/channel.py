@@ -1,0 +1,79 @@
+"""The queues between a group of actors and their predictor and trainer, in shared memory.
+
+Every counter has one writer. A full queue makes actors wait; nothing is ever dropped.
+"""
+
+import numpy as np
+
+from stampede.kernels.ordering import observe, publish
+from stampede.shared import Layout, SharedArrays
+
+# A cache line apart.
+_ASKED, _ANSWERED, _VERSION, _PRODUCED, _TAKEN = 0, 16, 17, 32, 48
+
+
+class Channel:
+    def __init__(self, rollout: Layout, actions: int, capacity: int) -> None:
+        """`capacity` counts the group's rollouts, the one being written included."""
+        (_, *observations), dtype = rollout["observations"]
+        (_, *states), _ = rollout["states"]
+        self.width, self.capacity, self._fields = observations[0], capacity, list(rollout)
+        self._mail = SharedArrays(
+            {
+                "counters": ((64,), np.int64),
+                "observations": (tuple(observations), dtype),
+                "states": (tuple(states), np.float32),
+                "scores": ((self.width, actions), np.float32),
+                "values": ((self.width,), np.float32),
+                "next_states": (tuple(states), np.float32),
+            }
+        )
+        self._slots = SharedArrays({name: ((capacity, *shape), kind) for name, (shape, kind) in rollout.items()})
+
+    def _read(self, counter: int) -> int:
+        return observe(self._mail["counters"], counter)
+
+    def _advance(self, counter: int) -> None:
+        publish(self._mail["counters"], counter, self._read(counter) + 1)
+
+    def ask(self, observations: np.ndarray, states: np.ndarray) -> None:
+        self._mail["observations"][:], self._mail["states"][:] = observations, states
+        self._advance(_ASKED)
+
+    @property
+    def is_asking(self) -> bool:
+        return self._read(_ASKED) > self._read(_ANSWERED)
+
+    def question(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._mail["observations"], self._mail["states"]
+
+    def answer(self, scores: np.ndarray, values: np.ndarray, states: np.ndarray, version: int) -> None:
+        mail = self._mail
+        mail["scores"][:], mail["values"][:], mail["next_states"][:] = scores, values, states
+        mail["counters"][_VERSION] = version
+        self._advance(_ANSWERED)
+
+    def reply(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        mail = self._mail
+        return mail["scores"], mail["values"], mail["next_states"], int(mail["counters"][_VERSION])
+
+    @property
+    def pending(self) -> int:
+        """Finished rollouts that no trainer has taken yet."""
+        return self._read(_PRODUCED) - self._read(_TAKEN)
+
+    def _slot(self, counter: int) -> dict[str, np.ndarray]:
+        slot = self._read(counter) % self.capacity
+        return {name: self._slots[name][slot] for name in self._fields}
+
+    def free_slot(self) -> dict[str, np.ndarray] | None:
+        return self._slot(_PRODUCED) if self.pending < self.capacity else None
+
+    def submit(self) -> None:
+        self._advance(_PRODUCED)
+
+    def oldest(self) -> dict[str, np.ndarray]:
+        return self._slot(_TAKEN)
+
+    def release(self) -> None:
+        self._advance(_TAKEN)

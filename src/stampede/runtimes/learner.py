@@ -1,0 +1,134 @@
+"""A worker's private network, and how its gradients reach the shared weights."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stampede.errors import TrainingError
+from stampede.kernels import optimizers as kernels
+from stampede.kernels.ordering import observe, publish
+from stampede.kernels.vectors import BLOCK
+from stampede.networks.network import Network
+from stampede.runtimes.optimizers import clip_scale, fused_step, learning_rate, torch_step
+from stampede.runtimes.parameters import FlatWeights, SharedParameters
+from stampede.runtimes.tally import Tally
+from stampede.settings.config import Config
+
+
+@dataclass(frozen=True)
+class TargetSchedule:
+    every: int
+    unit: str  # "steps" or "updates"
+
+
+class Learner:
+    """Hogwild (Niu et al. 2011): gradients are taken on a private copy and applied without locks."""
+
+    def __init__(self, network: Network, shared: SharedParameters, tally: Tally, config: Config) -> None:
+        self.network, self.shared, self.tally, self.config = network, shared, tally, config
+        self.own = FlatWeights(network, trained=True)
+        self.version = -1  # the update count of the private weights
+        self.target: FlatWeights | None = None
+
+    def keep_target(self, network: Network, schedule: TargetSchedule, copies_it: bool) -> None:
+        """Follow the shared target network. Exactly one worker `copies_it` from the weights."""
+        self.target = FlatWeights(network, trained=False)
+        self._schedule, self._copies_target, self._target_number = schedule, copies_it, -1
+
+    def warm_up(self, observation: np.ndarray) -> None:
+        """Compile or load the kernels now, so that the run's clock and speed leave that out."""
+        self.network(self.network.tensor(observation[None])).scores.sum().backward()
+        self.own.gradients.zero_()
+        weights, mirror, gradient, mean, square = np.zeros((5, BLOCK), np.float32)
+        fused_step(self.config.optimizer, weights, mirror, gradient, mean, square, 1.0, kernels.norm(gradient), 1)
+
+    def pull(self) -> None:
+        updates = self.tally.updates
+        if updates != self.version:
+            self.version = updates
+            self.own.load(self.shared["weights"])
+        self._follow_target()
+
+    def apply(self, loss: Tensor, follow: bool) -> None:
+        """Update the shared weights. With `follow`, the private ones move with them."""
+        loss.backward()
+        norm = self._gradient_norm()
+        if not math.isfinite(norm):
+            raise TrainingError(
+                f"The gradient was {norm} at step {self.tally.steps:,}, and was not applied. "
+                "Check the environment's rewards and observations, or lower optimizer.lr."
+            )
+        settings, count = self.config.optimizer, self.tally.updates + 1
+        rate = learning_rate(settings, self.tally.steps, self.config.horizon)
+        self._step(clip_scale(settings, norm), rate, count, follow)
+        self.tally.add_update()
+        self.tally.record("gradient_norm", norm)
+        if follow:
+            self.version = count
+            self.network.weights_changed()
+            self._follow_target()
+
+    def publish(self) -> None:
+        """Bring the shared copy up to date, where it is not the one being updated."""
+
+    def _gradient_norm(self) -> float:
+        return kernels.norm(self.own.gradients.numpy())
+
+    def _step(self, scale: float, rate: float, count: int, follow: bool) -> None:
+        shared, mirror = self.shared, self.own.weights.numpy()[: None if follow else 0]
+        vectors = shared["weights"], mirror, self.own.gradients.numpy(), shared["mean"], shared["square"]
+        fused_step(self.config.optimizer, *vectors, scale, rate, count)
+
+    def _follow_target(self) -> None:
+        if self.target is None:
+            return
+        numbers = self.shared["target_number"]
+        if self._copies_target:
+            clock = self.tally.updates if self._schedule.unit == "updates" else self.tally.steps - self.config.warmup
+            if clock // self._schedule.every > numbers[0]:
+                self.publish()
+                self.shared["target"][:] = self.shared["weights"]
+                publish(numbers, 0, clock // self._schedule.every)
+        number = observe(numbers, 0)
+        if number != self._target_number:
+            self._target_number = number
+            self.target.load(self.shared["target"])
+
+
+class DeviceLearner(Learner):
+    """The only learner of a run whose network is on a GPU. Shared memory gets a copy now and then."""
+
+    _PUBLISH_SECONDS = 1.0
+
+    def __init__(self, network: Network, shared: SharedParameters, tally: Tally, config: Config) -> None:
+        super().__init__(network, shared, tally, config)
+        self._vectors = {
+            name: torch.tensor(shared[name], device=network.device) for name in ("weights", "mean", "square")
+        }
+        self._published_at = time.monotonic()
+
+    def pull(self) -> None:
+        if self.tally.updates != self.version:
+            self.version = self.tally.updates
+            self.own.load(self._vectors["weights"])
+        self._follow_target()
+
+    def publish(self) -> None:
+        for name, vector in self._vectors.items():
+            torch.from_numpy(self.shared[name]).copy_(vector)
+        self._published_at = time.monotonic()
+
+    def _gradient_norm(self) -> float:
+        return self.own.gradients.norm().item()
+
+    def _step(self, scale: float, rate: float, count: int, follow: bool) -> None:
+        weights, mean, square = self._vectors.values()
+        torch_step(self.config.optimizer, weights, self.own.gradients, mean, square, scale, rate, count)
+        if follow:
+            self.own.weights.copy_(weights)
+        if time.monotonic() - self._published_at > self._PUBLISH_SECONDS:
+            self.publish()

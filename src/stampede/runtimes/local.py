@@ -1,0 +1,29 @@
+"""The `local` runtime: one worker in the caller's process, and the same result every time."""
+
+from collections.abc import Callable
+from typing import Any
+
+from stampede.runtimes.worker import Crew, Job, Send, Worker
+
+
+class LocalCrew(Crew):
+    _worker: Worker | None = None
+
+    def start(self, job: Job, states: list[Any] | None, receive: Send) -> None:
+        self._worker = Worker(job, 0, receive, states[0] if states else None)
+
+    def advance(self) -> None:
+        assert self._worker is not None
+        self._worker.round()
+
+    def hold(self, finishing: Callable[[], bool]) -> list[Any]:
+        assert self._worker is not None
+        self._worker.tally.set_hold(1, finishing())
+        while not self._worker.settled:
+            self._worker.round()
+            self._worker.tally.set_hold(1, finishing())
+        return [self._worker.drained_state()]
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.close()

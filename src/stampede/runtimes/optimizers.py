@@ -1,0 +1,89 @@
+"""One optimiser step on flat vectors: by fused kernels on the CPU, and by torch on any other device."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from stampede.kernels import optimizers as kernels
+from stampede.settings.config import Optimizer
+
+
+class _AdamScalars(NamedTuple):
+    rate: float
+    beta1: float
+    beta2: float
+    root_factor: float
+    epsilon: float
+
+
+def learning_rate(settings: Optimizer, steps: int, horizon: int) -> float:
+    return settings.lr * (1 - (1 - settings.final_lr_share) * min(steps / horizon, 1))
+
+
+def clip_scale(settings: Optimizer, norm: float) -> float:
+    return settings.clip / norm if 0 < settings.clip < norm else 1.0
+
+
+def _adam_scalars(settings: Optimizer, rate: float, count: int) -> _AdamScalars:
+    """Fold the bias corrections of update number `count`, and RAdam's rectification, into scalars."""
+    beta1, beta2 = settings.beta1, settings.beta2
+    rate, correction = rate / (1 - beta1**count), 1 - beta2**count
+    if settings.name == "adam":
+        return _AdamScalars(rate, beta1, beta2, 1 / math.sqrt(correction), settings.epsilon)
+    limit = 2 / (1 - beta2) - 1
+    length = limit - 2 * count * beta2**count / correction
+    if length <= 5:  # the variance is not to be trusted yet (Liu et al. 2020)
+        return _AdamScalars(rate, beta1, beta2, 0.0, 1.0)
+    rectifier = math.sqrt((length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length))
+    return _AdamScalars(rate * rectifier * math.sqrt(correction), beta1, beta2, 1.0, settings.epsilon)
+
+
+def _epsilons(settings: Optimizer) -> tuple[float, float]:
+    return (settings.epsilon, 0.0) if settings.epsilon_inside else (0.0, settings.epsilon)
+
+
+def fused_step(
+    settings: Optimizer,
+    weights: np.ndarray,
+    mirror: np.ndarray,
+    gradient: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    scale: float,
+    rate: float,
+    count: int,
+) -> None:
+    vectors = weights, mirror, gradient, mean, square
+    if settings.name == "rmsprop":
+        kernels.rmsprop(*vectors, scale, rate, settings.alpha, *_epsilons(settings))
+    else:
+        kernels.adam(*vectors, scale, *_adam_scalars(settings, rate, count))
+
+
+def torch_step(
+    settings: Optimizer,
+    weights: Tensor,
+    gradient: Tensor,
+    mean: Tensor,
+    square: Tensor,
+    scale: float,
+    rate: float,
+    count: int,
+) -> None:
+    if scale != 1:
+        gradient.mul_(scale)
+    if settings.name == "rmsprop":
+        inner, outer = _epsilons(settings)
+        variance = square.mul_(settings.alpha).addcmul_(gradient, gradient, value=1 - settings.alpha)
+        if settings.centered:
+            mean.lerp_(gradient, 1 - settings.alpha)
+            variance = variance.addcmul(mean, mean, value=-1).clamp_(min=0)
+        weights.addcdiv_(gradient, (variance + inner).sqrt_().add_(outer), value=-rate)
+    else:
+        adam = _adam_scalars(settings, rate, count)
+        mean.lerp_(gradient, 1 - adam.beta1)
+        square.mul_(adam.beta2).addcmul_(gradient, gradient, value=1 - adam.beta2)
+        weights.addcdiv_(mean, square.sqrt().mul_(adam.root_factor).add_(adam.epsilon), value=-adam.rate)
+    gradient.zero_()

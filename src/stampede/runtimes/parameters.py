@@ -1,0 +1,61 @@
+"""A network's parameters as one flat vector, and the copy of it that all workers share."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stampede.kernels.vectors import BLOCK, LANES, round_up
+from stampede.networks.network import Network
+from stampede.settings.config import Optimizer
+from stampede.shared import SharedArrays
+
+
+class FlatWeights:
+    """Re-seats a network's parameters, and optionally their gradients, as views of flat vectors."""
+
+    def __init__(self, network: Network, trained: bool) -> None:
+        self.network = network
+        parameters = list(network.parameters())
+        ends = np.cumsum([round_up(parameter.numel(), LANES) for parameter in parameters]).tolist()
+        self.weights = torch.zeros(round_up(ends[-1], BLOCK), device=network.device)
+        self.gradients = torch.zeros(len(self.weights) if trained else 0, device=network.device)
+        for begin, parameter in zip([0, *ends], parameters, strict=False):
+            span = slice(begin, begin + parameter.numel())
+            parameter.data = self.weights[span].view_as(parameter).copy_(parameter.detach())
+            parameter.requires_grad_(trained)
+            if trained:
+                parameter.grad = self.gradients[span].view_as(parameter)
+        network.weights_changed()
+
+    def load(self, weights: np.ndarray | Tensor) -> None:
+        self.weights.copy_(torch.as_tensor(weights))
+        self.network.weights_changed()
+
+
+class SharedParameters:
+    """Weights and optimiser moments, which workers update without locks, and the target network."""
+
+    def __init__(self, initial: np.ndarray, optimizer: Optimizer, has_target: bool) -> None:
+        has_mean = optimizer.name != "rmsprop" or optimizer.centered
+        sizes = {"weights": 1, "mean": has_mean, "square": 1, "target": has_target}
+        layout: dict[str, Any] = {name: ((len(initial) * used,), np.float32) for name, used in sizes.items()}
+        self._names = [*sizes, "target_number"]
+        self._shared = SharedArrays({**layout, "target_number": ((1,), np.int64)})
+        self["weights"][:] = initial
+        self["target"][:] = initial[: len(self["target"])]
+        if optimizer.name == "rmsprop":
+            self["square"][:] = optimizer.initial_square
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._shared[name]
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: self[name] for name in self._names}
+
+    def load_state(self, state: dict[str, np.ndarray]) -> None:
+        for name in self._names:
+            if state[name].shape != self[name].shape:
+                raise ValueError("its network or optimiser differs from that in config.toml")
+            self[name][:] = state[name]

@@ -1,0 +1,160 @@
+"""Supervised worker processes, for the `hogwild` and `batched` runtimes."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import types
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import wait
+from typing import Any, NoReturn
+
+import cloudpickle
+import numpy as np
+
+from stampede.errors import TrainingError
+from stampede.runtimes.child import EXIT, REPORT, Failed, Settled, State, serve
+from stampede.runtimes.worker import Crew, Job, Send
+
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 2.0
+_WORKER_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"),
+    # glibc would hand each batch's memory back to the system, only to fault it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
+}
+
+
+@contextlib.contextmanager
+def _spawning() -> Iterator[None]:
+    """Children started here use one thread, ignore Ctrl-C, and do not rerun the user's script.
+
+    So scripts need no main guard; whatever they define reaches workers through cloudpickle.
+    """
+    main, environment = sys.modules["__main__"], {name: os.environ.get(name) for name in _WORKER_ENVIRONMENT}
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN) if is_main_thread else None
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    os.environ.update(_WORKER_ENVIRONMENT)
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+        for name, value in environment.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+        if handler is not None:
+            signal.signal(signal.SIGINT, handler)
+
+
+def spawn(target: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
+    """Start `target(connection, *arguments)` in a fresh interpreter. Return the process and our connection."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=target, args=(theirs, *arguments))
+    with _spawning():
+        process.start()
+    theirs.close()
+    return process, ours
+
+
+class ProcessCrew(Crew):
+    def __init__(self, workers: int, preload: str) -> None:
+        """Workers start at once and import `preload`, while the caller gets the job ready."""
+        launched = [spawn(serve, number, preload) for number in range(workers)]
+        self._processes = [process for process, _ in launched]
+        self._connections = [connection for _, connection in launched]
+        self._holds = 0
+        self._is_held = False
+        self._replies: dict[int, Any] = {}
+
+    def start(self, job: Job, states: list[Any] | None, receive: Send) -> None:
+        self._job, self._receive = job, receive
+        self._pulses, self._silences = job.tally.pulses(), np.zeros(len(self._processes))
+        for number, connection in enumerate(self._connections):
+            with contextlib.suppress(OSError):  # `advance` explains a worker that is gone
+                connection.send_bytes(cloudpickle.dumps((job, states[number] if states else None)))
+        self._checked_at = time.monotonic()
+
+    def advance(self) -> None:
+        self._is_held = False
+        ready = wait([*self._connections, *(process.sentinel for process in self._processes)], _POLL_SECONDS)
+        for number, connection in enumerate(self._connections):
+            # A worker's last words come before its death is reported.
+            if connection in ready:
+                try:
+                    message = connection.recv()
+                except (EOFError, OSError):
+                    self._explain_death(number)
+                self._handle(number, message)
+            elif self._processes[number].sentinel in ready:
+                self._explain_death(number)
+        self._check_pulses()
+
+    def _handle(self, number: int, message: Any) -> None:
+        if isinstance(message, Failed):
+            prefix = "" if message.is_expected else f"Worker {number} failed:\n"
+            raise TrainingError(prefix + message.explanation.rstrip())
+        if isinstance(message, Settled | State):
+            self._replies[number] = message
+        else:
+            self._receive(message)
+
+    def _explain_death(self, number: int) -> NoReturn:
+        self._processes[number].join(_GRACE_SECONDS)
+        code = self._processes[number].exitcode
+        cause = f"exited with status {code}"
+        if code is not None and code < 0:
+            cause = f"was killed by {signal.Signals(-code).name}"
+            cause += ", perhaps because memory ran out" if code == -9 else ""
+        raise TrainingError(f"Worker {number} {cause}.") from None
+
+    def _check_pulses(self) -> None:
+        """Only time that the supervisor itself saw pass counts, so a laptop's sleep is no hang."""
+        now, pulses = time.monotonic(), self._job.tally.pulses()
+        self._silences = np.where(pulses == self._pulses, self._silences + min(now - self._checked_at, 1.0), 0)
+        self._checked_at, self._pulses = now, pulses
+        # A worker that has not begun may be compiling, or waiting for a slow disk.
+        hung = np.flatnonzero(self._silences > self._job.patience + np.where(pulses == 0, 600, 0))
+        if len(hung):
+            raise TrainingError(
+                f"Worker {hung[0]} has done nothing for {self._silences[hung[0]]:.0f} s and seems to hang. "
+                "If its steps are meant to be that slow, raise the setting 'patience'."
+            )
+
+    def hold(self, finishing: Callable[[], bool]) -> list[Any]:
+        self._holds += 1
+        self._await_replies(finishing)
+        self._command(REPORT)
+        states = [state.roles for state in self._await_replies(finishing)]
+        self._is_held = True
+        return states
+
+    def _await_replies(self, finishing: Callable[[], bool]) -> list[Any]:
+        self._replies = {}
+        while len(self._replies) < len(self._processes):
+            self._job.tally.set_hold(self._holds, finishing())
+            self.advance()
+        return [self._replies[number] for number in range(len(self._processes))]
+
+    def _command(self, command: str) -> None:
+        for connection in self._connections:
+            with contextlib.suppress(OSError):
+                connection.send(command)
+
+    def close(self) -> None:
+        if self._is_held:
+            self._command(EXIT)
+            deadline = time.monotonic() + _GRACE_SECONDS
+            for process in self._processes:
+                process.join(max(deadline - time.monotonic(), 0))
+        for process, connection in zip(self._processes, self._connections, strict=True):
+            process.kill()
+            process.join()
+            connection.close()

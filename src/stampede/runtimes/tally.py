@@ -1,0 +1,87 @@
+"""The counters of a run. Each worker writes only its own row, so no count is ever lost."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stampede.shared import SharedArrays
+
+_STEPS, _UPDATES, _BEATS = range(3)
+_HOLD, _FINISHING = range(2)
+_ROW = 16  # eight-byte words in a cache line, on any processor
+
+
+class Tally:
+    def __init__(self, workers: int, metrics: Sequence[str], budget: int | None) -> None:
+        self.metrics = {name: 2 * index for index, name in enumerate(metrics)}
+        self.budget = budget
+        self.row = workers  # the last row is the supervisor's, and holds what a checkpoint restored
+        self._shared = SharedArrays(
+            {
+                "counts": ((workers + 1, _ROW), np.int64),
+                "sums": ((workers + 1, 2 * len(metrics) + _ROW), np.float64),
+                "control": ((2,), np.int64),
+            }
+        )
+
+    @property
+    def steps(self) -> int:
+        return sum(self._shared["counts"][:, _STEPS].tolist())
+
+    @property
+    def updates(self) -> int:
+        return sum(self._shared["counts"][:, _UPDATES].tolist())
+
+    def add_steps(self, count: int) -> None:
+        self._shared["counts"][self.row, _STEPS] += count
+
+    def add_update(self) -> None:
+        self._shared["counts"][self.row, _UPDATES] += 1
+
+    def beat(self) -> None:
+        self._shared["counts"][self.row, _BEATS] += 1
+
+    def pulses(self) -> np.ndarray:
+        """A number for each worker that grows as long as it does anything."""
+        return self._shared["counts"][:-1].sum(1)
+
+    def record(self, name: str, value: float, weight: float = 1.0) -> None:
+        """Add to a weighted mean."""
+        sums, column = self._shared["sums"][self.row], self.metrics[name]
+        sums[column] += value * weight
+        sums[column + 1] += weight
+
+    def sums(self) -> np.ndarray:
+        return self._shared["sums"].sum(0)
+
+    def means(self, since: np.ndarray | None = None) -> dict[str, float | None]:
+        """The mean of each metric since an earlier result of `sums`."""
+        sums = (self.sums() if since is None else self.sums() - since).tolist()
+        return {name: sums[at] / sums[at + 1] if sums[at + 1] > 0.5 else None for name, at in self.metrics.items()}
+
+    @property
+    def hold(self) -> int:
+        """0 while the run goes on; otherwise the number of the barrier at which workers must settle."""
+        return int(self._shared["control"][_HOLD])
+
+    @property
+    def finishing(self) -> bool:
+        """Whether the barrier ends a run that spent its budget, so that pending work should be completed."""
+        return bool(self._shared["control"][_FINISHING])
+
+    def set_hold(self, number: int, finishing: bool = False) -> None:
+        self._shared["control"][_FINISHING] = finishing
+        self._shared["control"][_HOLD] = number
+
+    @property
+    def is_open(self) -> bool:
+        """Whether new work may begin."""
+        return not self.hold and (self.budget is None or self.steps < self.budget)
+
+    def state(self) -> dict[str, Any]:
+        return {"steps": self.steps, "updates": self.updates, "sums": self.sums()}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._shared["counts"][-1, [_STEPS, _UPDATES]] = state["steps"], state["updates"]
+        self._shared["sums"][-1] = state["sums"]

@@ -1,0 +1,97 @@
+"""A worker gives each of its roles a turn, round after round."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from stampede.runtimes.tally import Tally
+
+Send = Callable[[Any], None]  # passes a message to the supervisor
+
+
+class Role(ABC):
+    """A short loop. Roles share a process, so a turn never waits for another role."""
+
+    @abstractmethod
+    def turn(self) -> bool:
+        """Do a little work, and say whether there was any."""
+
+    @property
+    def settled(self) -> bool:
+        """Whether the role is at a point where a checkpoint can hold it."""
+        return True
+
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def load_state(self, state: dict[str, Any]) -> None:  # noqa: B027
+        pass
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+@dataclass(frozen=True)
+class Job:
+    tally: Tally
+    make_roles: Callable[[int, Send], list[Role]]  # for the worker of that number
+    patience: float
+
+
+class Ready(NamedTuple):
+    """A worker is about to take its first turn."""
+
+
+class Compiling(NamedTuple):
+    """A kernel was missing from the cache."""
+
+
+class Worker:
+    def __init__(self, job: Job, number: int, send: Send, state: list[dict[str, Any]] | None) -> None:
+        self.tally = job.tally
+        self.tally.row = number
+        self.roles = job.make_roles(number, send)
+        if state is not None:
+            for role, role_state in zip(self.roles, state, strict=True):
+                role.load_state(role_state)
+        send(Ready())
+
+    def round(self) -> bool:
+        self.tally.beat()
+        return any([role.turn() for role in self.roles])
+
+    @property
+    def settled(self) -> bool:
+        return all(role.settled for role in self.roles)
+
+    def drained_state(self) -> list[dict[str, Any]]:
+        """Once every worker has settled: finish what is queued, and describe each role."""
+        while self.round():
+            pass
+        return [role.state() for role in self.roles]
+
+    def close(self) -> None:
+        for role in self.roles:
+            role.close()
+
+
+class Crew(ABC):
+    """The workers of a run, as its supervisor sees them."""
+
+    @abstractmethod
+    def start(self, job: Job, states: list[Any] | None, receive: Send) -> None: ...
+
+    @abstractmethod
+    def advance(self) -> None:
+        """Let the work go on for a moment, passing messages to `receive`. Raise if a worker failed."""
+
+    @abstractmethod
+    def hold(self, finishing: Callable[[], bool]) -> list[Any]:
+        """Stop all workers between rollouts and return their states. `Tally.set_hold(0)` lets them go on.
+
+        While `finishing()` is true, pending evaluations are played to the end.
+        """
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The settings of a run, and how users' spellings of them are read."""

@@ -1,0 +1,193 @@
+"""The complete settings of a run."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from stampede.settings.atari import Atari
+from stampede.settings.base import Count, Decay, Integer, Positive, Section, Share, Weight, Whole
+from stampede.settings.exploration import Exploration, Selection
+
+CONFIG_FORMAT = 1
+
+Width = Annotated[Integer, Field(ge=1, le=4096)]
+Filter = Annotated[list[Annotated[Integer, Field(ge=1, le=512)]], Field(min_length=3, max_length=3)]
+
+
+class Network(Section):
+    trunk: Literal["nips", "nature", "mlp"] = "nips"
+    """The layers for images. Vectors, and images too small for the convolutions, always get `mlp`."""
+    convolutions: list[Filter] = Field([], max_length=8)
+    """[filters, kernel, stride] for each layer, in place of the trunk's own."""
+    units: Integer = Field(0, ge=0, le=4096)
+    """Width of the dense layer after the convolutions; 0 keeps the trunk's own."""
+    mlp: list[Width] = Field([64, 64], min_length=1, max_length=8)
+    """Widths of the `mlp` trunk's layers."""
+    padding: Literal["valid", "same"] = "valid"
+    """`same` gives ⌈size/stride⌉ outputs."""
+    bias: bool = True
+    """Whether convolutions have biases."""
+    layer_norm: bool = False
+    """LayerNorm before every ReLU."""
+    input: Literal["raw", "foreground"] = "raw"
+    """Byte images enter as frame ÷ 255, or as (frame − background) ÷ 64."""
+    lstm: Integer = Field(0, ge=0, le=2048)
+    """LSTM cells after the trunk; 0 for none."""
+    dueling: bool = False
+    """Q = V + A − mean A, each stream with its own last hidden layer."""
+    init: Literal["fan-in", "orthogonal", "he"] = "fan-in"
+    """How weights start."""
+    head_gain: Weight = 1.0
+    """Scales the initial weights of the action scores."""
+    path: Literal["auto", "sparse", "dense"] = "auto"
+    """How convolutions are computed. Results are the same; `auto` picks by the share of changed pixels."""
+
+
+class Optimizer(Section):
+    name: Literal["adam", "radam", "rmsprop"] = "adam"
+    """All workers share its statistics."""
+    lr: Positive = 1e-3
+    """Initial learning rate."""
+    final_lr_share: Share = 1.0
+    """The rate moves linearly to this share of `lr` at the horizon: 1 is constant, 0 is full decay."""
+    clip: Weight = 0.0
+    """Largest gradient norm; 0 for no limit."""
+    epsilon: Positive = 1e-8
+    """Keeps the denominator above zero."""
+    beta1: Decay = 0.9
+    """Adam: decay of the mean."""
+    beta2: Decay = 0.999
+    """Adam: decay of the mean square."""
+    alpha: Decay = 0.99
+    """RMSProp: decay of the mean square."""
+    epsilon_inside: bool = True
+    """RMSProp: add ε inside the root, as the A3C paper does, rather than outside, as torch does."""
+    initial_square: Weight = 0.0
+    """RMSProp: where the mean square starts."""
+    centered: bool = False
+    """RMSProp: divide by the standard deviation rather than the root mean square."""
+
+
+class Returns(Section):
+    gamma: Share = 0.99
+    """Discount per step."""
+    rewards: Literal["auto", "clip", "log", "raw"] = "auto"
+    """sign(r), sign(r)·ln(1+|r|) or r. `auto` clips on Atari unless `compress` is on, and is otherwise raw."""
+    compress: Literal["none", "sqrt", "log"] = "none"
+    """The transformed Bellman operator: values are learned in compressed units."""
+    compress_epsilon: Weight = 0.0
+    """ε of the compression; 0 takes 0.01 for `sqrt` and 0.6 for `log`."""
+    reward_constant: Weight = 0.0
+    """k in r + k·sign(r), with `compress` only."""
+
+
+class Replay(Section):
+    capacity: Integer = Field(1_000_000, ge=100, le=10**9)
+    """Transitions kept, over all actors."""
+    warmup: Whole = 1000
+    """Steps before learning and the exploration schedule start."""
+    max_bytes: Whole = 0
+    """Memory for frames; the oldest go early once it is full. 0 takes what the capacity needs, if it is free."""
+    priority_exponent: Share = 0.0
+    """Transitions are drawn in proportion to |error| to this power; 0 is uniform."""
+    importance_exponent: Share = 0.4
+    """Initial β of the importance weights, which rises to 1 at the horizon."""
+
+
+class Batched(Section):
+    predictors: Integer = Field(2, ge=1, le=64)
+    """Roles that run the network for actors, at most one to a process."""
+    trainers: Integer = Field(2, ge=1, le=64)
+    """Roles that learn from rollouts, at most one to a process."""
+    prediction_batch: Integer = Field(128, ge=1, le=4096)
+    """Most observations in one prediction."""
+    queue: Integer = Field(100, ge=1, le=10_000)
+    """Actors' rollouts that may wait for a trainer before actors block; at least one for each actor."""
+    gather: Integer = Field(1, ge=1, le=4096)
+    """Actors' rollouts that a trainer joins before learning from them."""
+    gpu_memory_share: Positive = Field(1.0, le=1)
+    """The most of the GPU's memory that the run may take."""
+
+
+class Evaluating(Selection):
+    every: Whole = 0
+    """Steps between evaluations beside training; 0 for none."""
+    games: Integer = Field(10, ge=1, le=100_000)
+    """Games in an evaluation."""
+    steps: Whole = 0
+    """If above 0, an evaluation plays this many steps instead, and at least one whole game."""
+
+
+class Log(Section):
+    every: Count = 10_000
+    """Steps between rows of metrics.csv."""
+    epoch: Whole = 0
+    """If above 0, also write train.csv and eval.csv, with epochs of this many steps."""
+
+
+class Checkpoints(Section):
+    seconds: Positive = 300.0
+    """Time between checkpoints. The first comes after 30 seconds at most."""
+    steps: Whole = 0
+    """If above 0, also save every this many steps."""
+    keep: Integer = Field(3, ge=1, le=100_000)
+    """How many of the newest checkpoints are kept."""
+
+
+class Config(Section):
+    format: Integer = CONFIG_FORMAT
+    """Version of this file's format."""
+    env: str = Field(min_length=1, max_length=300)
+    """An Atari game, a Gymnasium id, or module:factory."""
+    preset: str = "fast"
+    """Supplies every setting that is not given."""
+    runtime: Literal["local", "hogwild", "batched"] = "hogwild"
+    """Where acting and learning run."""
+    workers: Integer = Field(1, ge=1, le=1024)
+    """Processes; by default one for each usable core."""
+    device: Literal["cpu", "cuda", "mps", "auto"] = "cpu"
+    """Where the `batched` runtime keeps the network."""
+    seed: Integer = Field(0, ge=0, lt=2**63)
+    """Seeds the weights, the games and the actions."""
+    steps: Count | None = None
+    """Stop after this many steps, summed over actors."""
+    seconds: Positive | None = None
+    """Stop after training for this long."""
+    until_score: float | None = None
+    """Stop when the mean raw score of recent games reaches this."""
+    horizon: Count = 10_000_000
+    """Steps over which schedules run."""
+    actors: Integer = Field(16, ge=1, le=4096)
+    """Environments played at once, over all workers."""
+    min_actors_per_worker: Integer = Field(0, ge=0, le=256)
+    """If above 0, actors are added until every worker has this many."""
+    rollout: Integer = Field(5, ge=1, le=10_000)
+    """Steps that each actor takes between rounds of learning."""
+    patience: Positive = 300.0
+    """Seconds after which a silent worker counts as hung."""
+    algorithm: dict[str, Any]
+    """`name`, and the settings of that algorithm."""
+    atari: Atari | None = None
+    network: Network = Network()
+    optimizer: Optimizer = Optimizer()
+    returns: Returns = Returns()
+    exploration: Exploration = Exploration()
+    replay: Replay | None = None
+    batched: Batched = Batched()
+    evaluation: Evaluating = Evaluating()
+    log: Log = Log()
+    checkpoints: Checkpoints = Checkpoints()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.runtime == "local" and self.workers > 1:
+            raise ValueError("The local runtime is one process. For more workers, add --runtime hogwild")
+        if self.device in ("cuda", "mps") and self.runtime != "batched":
+            raise ValueError(f"Only the batched runtime can use device '{self.device}'. Add --runtime batched")
+        if self.returns.compress != "none" and self.returns.rewards in ("clip", "log"):
+            raise ValueError("returns.compress works on raw rewards; set returns.rewards=raw")
+        return self
+
+    @property
+    def warmup(self) -> int:
+        return self.replay.warmup if self.replay else 0

@@ -1,0 +1,1 @@
+"""Assembles a run from its config, and supervises it."""

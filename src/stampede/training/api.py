@@ -1,0 +1,142 @@
+"""`train` and `resume`."""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from stampede.envs.task import Factory, Task, choose_task, name_of, names_code
+from stampede.errors import InputError
+from stampede.reports.progress import open_progress
+from stampede.runs import archive
+from stampede.runs.checkpoints import Checkpoints
+from stampede.runs.configuration import BUDGET, read_config_file, resolve
+from stampede.runs.folder import CONFIG, RunFolder, check_is_free
+from stampede.settings.config import Config
+from stampede.settings.tables import tidy
+from stampede.training.result import Run
+from stampede.training.session import Resumption, run_session
+
+__all__ = ["Run", "resume", "train"]
+
+PathLike = str | os.PathLike[str]
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def train(
+    env: str | Factory | None = None,
+    *,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    steps: int | str | None = None,
+    seconds: float | None = None,
+    until_score: float | None = None,
+    runtime: str | None = None,
+    workers: int | None = None,
+    device: str | None = None,
+    protocol: str | None = None,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    progress: bool = True,
+) -> Run:
+    """Train an agent, stopping at the first of `steps`, `seconds` and `until_score`.
+
+    Args:
+        env: an Atari game, a Gymnasium id, `module:factory`, or a function that makes an environment.
+        preset: a name from `stampede presets`; `fast` by default.
+        config: a TOML file of settings, laid over the preset.
+        settings: laid over that, as in `{"optimizer.lr": 3e-4}`.
+        steps: summed over actors. With no budget at all, the preset's applies.
+        seconds: of training, from the first step.
+        until_score: the mean raw score of the last 10 training games, or of one for each actor if more.
+        runtime: `local`, `hogwild` or `batched`; the preset's by default.
+        workers: processes; one for each usable core by default.
+        device: `cpu`, `cuda`, `mps` or `auto`, for the `batched` runtime.
+        protocol: `classic` or `machado`, for Atari.
+        seed: 0 by default.
+        out: the run's folder; a new one under `runs` by default.
+        progress: whether to report on standard error.
+    """
+    started_at = time.monotonic()
+    flags = _given(preset=preset, runtime=runtime, workers=workers, device=device, seed=seed)
+    flags |= _given(steps=steps, seconds=seconds, until_score=until_score)
+    flags |= _given(env=env and name_of(env), atari=protocol and {"protocol": protocol})
+    from_file, overrides = read_config_file(Path(config)) if config else {}, tidy(settings or {})
+    resolved = resolve([from_file, flags, overrides])
+    if names_code(resolved.env) and env is None and "env" not in overrides:
+        raise InputError(
+            f"The config's environment is code, '{resolved.env}', and a file never causes an import. "
+            "If you trust that code, name it again: stampede train MODULE:FACTORY --config …"
+        )
+    task = Task.find(resolved.env, resolved.atari, env if callable(env) else None)
+    folder = None if out is None else Path(out)
+    if folder is not None:
+        check_is_free(folder)
+    return run_session(_bounded(resolved), task, folder, open_progress(progress), started_at)
+
+
+def resume(
+    run: PathLike,
+    *,
+    steps: int | str | None = None,
+    seconds: float | None = None,
+    until_score: float | None = None,
+    checkpoint: str | None = None,
+    workers: int | None = None,
+    device: str | None = None,
+    env: str | Factory | None = None,
+    progress: bool = True,
+) -> Run:
+    """Continue a run from a checkpoint. Any budget given here replaces the run's own.
+
+    Args:
+        run: the run's folder.
+        steps: the new total.
+        seconds: further time.
+        until_score: as for `train`.
+        checkpoint: a name in the run's `checkpoints` folder; the newest by default.
+        workers: processes; as many as before by default.
+        device: as for `train`.
+        env: the environment again, which is needed if it was `module:factory` or a function.
+        progress: whether to report on standard error.
+    """
+    started_at, path = time.monotonic(), Path(run)
+    if not (path / CONFIG).is_file():
+        raise InputError(f"'{path}' is not a run folder: it has no {CONFIG}.")
+    stored = read_config_file(path / CONFIG)
+    budget = _given(steps=steps, seconds=seconds, until_score=until_score)
+    kept = {key: value for key, value in stored.items() if not (budget and key in BUDGET)}
+    config = Config.read({**kept, **budget, **_given(workers=workers, device=device)})
+    task = choose_task(config.env, config.atari, env)
+    with contextlib.closing(RunFolder(path)) as folder:
+        checkpoints = Checkpoints(path)
+        chosen, state = checkpoints.find(checkpoint), None
+        if chosen is not None:
+            state = checkpoints.load(chosen)
+            with archive.reading(chosen, "checkpoint"):
+                done, elapsed, reached = int(state["tally"]["steps"]), float(state["seconds"]), state["reached_score"]
+            if seconds is not None and config.seconds is not None:
+                config = config.model_copy(update={"seconds": elapsed + config.seconds})
+            _check_has_budget(_bounded(config), done, elapsed, reached and not budget)
+        return run_session(_bounded(config), task, Resumption(folder, chosen, state), open_progress(progress), started_at)
+
+
+def _bounded(config: Config) -> Config:
+    """A run whose learning rate falls to zero would otherwise wait for ever for its score."""
+    if config.steps is None and config.optimizer.final_lr_share == 0:
+        return config.model_copy(update={"steps": config.horizon})
+    return config
+
+
+def _check_has_budget(config: Config, steps: int, seconds: float, reached_score: bool) -> None:
+    if reached_score or steps >= (config.steps or steps + 1) or seconds >= (config.seconds or seconds + 1):
+        raise InputError(
+            f"The run has already spent that budget: it stands at {steps:,} steps and {seconds:.0f} s. "
+            "Give a larger total with --steps, or further time with --seconds."
+        )

@@ -1,0 +1,130 @@
+"""One session of a run, new or resumed: start workers, assemble, restore, supervise, and clean up.
+
+This module imports torch only after the workers have been launched, so that they load it meanwhile.
+"""
+
+import contextlib
+import os
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stampede.envs.task import Task
+from stampede.errors import TrainingError
+from stampede.kernels.compiler import on_first_compilation
+from stampede.reports.progress import COMPILING, Progress
+from stampede.roles.placement import Placement, place
+from stampede.runs import archive
+from stampede.runs.checkpoints import Checkpoints
+from stampede.runs.folder import RunFolder
+from stampede.runtimes.local import LocalCrew
+from stampede.runtimes.processes import ProcessCrew
+from stampede.settings.config import Config
+from stampede.training.result import Run
+
+if TYPE_CHECKING:
+    from stampede.roles.casting import Casting
+
+
+@dataclass(frozen=True)
+class Resumption:
+    folder: RunFolder
+    checkpoint: Path | None  # None if the run was stopped before its first
+    state: dict[str, Any] | None
+
+
+def run_session(
+    config: Config, task: Task, where: Path | Resumption | None, progress: Progress, started_at: float
+) -> Run:
+    resumption = where if isinstance(where, Resumption) else None
+    saved = resumption.state if resumption else None
+    config = _with_device(config)
+    placement = place(config)
+    with contextlib.ExitStack() as cleanup:
+        crew = LocalCrew() if config.runtime == "local" else ProcessCrew(len(placement.seats), "stampede.roles.casting")
+        cleanup.callback(crew.close)
+        cleanup.callback(progress.close)
+        from stampede.networks.threads import one_thread
+        from stampede.training.assembly import assemble
+        from stampede.training.supervisor import Supervisor
+
+        cleanup.enter_context(one_thread())
+        cleanup.enter_context(on_first_compilation(lambda: progress.note(COMPILING)))
+        assembly = assemble(config, task, placement, saved)
+        config = assembly.casting.config
+        if isinstance(where, Resumption):
+            folder, checkpoints = where.folder, Checkpoints(where.folder.path)
+            _restore(where, assembly.casting, checkpoints, progress)
+            folder.write_config(config)
+        else:
+            folder = cleanup.enter_context(contextlib.closing(RunFolder.create(where, config)))
+            checkpoints = Checkpoints(folder.path)
+        _introduce(assembly.casting, placement, folder.path, progress)
+        try:
+            return Supervisor(folder.path, assembly, crew, checkpoints, saved, progress).run(started_at)
+        except (TrainingError, OSError) as error:
+            newest = checkpoints.find(None)
+            cause = error if isinstance(error, TrainingError) else f"The run cannot go on: {error}."
+            kept = f"\nThe last good checkpoint is {newest}." if newest else ""
+            raise TrainingError(f"{cause}{kept}") from error
+
+
+def _with_device(config: Config) -> Config:
+    if config.device == "cpu" or config.runtime != "batched":
+        return config.model_copy(update={"device": "cpu"})
+    from stampede.training.assembly import available_device
+
+    return config.model_copy(update={"device": available_device(config.device)})
+
+
+def _introduce(casting: "Casting", placement: Placement, folder: Path, progress: Progress) -> None:
+    config, workers = casting.config, len(placement.seats)
+    progress.note(
+        f"{'Resuming' if casting.first_step else 'Training'} {casting.interface.name} with preset {config.preset}: "
+        f"{config.actors} actor{'s' * (config.actors > 1)} in {workers} {config.runtime} worker{'s' * (workers > 1)} "
+        f"on {config.device}, protocol {casting.interface.protocol}, in {folder}"
+    )
+    if config.atari and config.atari.skip == 1 and "noframeskip" in config.env.lower():
+        progress.note(
+            f"{config.env} stands for one frame a step. For the usual four, "
+            f"train '{casting.interface.name}' or add --set atari.skip=4."
+        )
+    if config.optimizer.final_lr_share == 0 and (config.steps or 0) > config.horizon:
+        progress.note(f"The learning rate is zero beyond this run's horizon of {config.horizon:,} steps.")
+
+
+def _restore(resumption: Resumption, casting: "Casting", checkpoints: Checkpoints, progress: Progress) -> None:
+    """Load everything first, so that a damaged checkpoint leaves the folder as it was."""
+    checkpoint, state, log_sizes = resumption.checkpoint, resumption.state, {}
+    if checkpoint is None or state is None:
+        progress.note("The run has no checkpoint yet, so it starts again from its config.")
+    else:
+        with archive.reading(checkpoint, "checkpoint"):
+            casting.parameters.load_state(state["parameters"])
+            casting.tally.load_state(state["tally"])
+            log_sizes = state["journal"]["log_sizes"]
+        if casting.replay is not None and not checkpoints.load_replay(checkpoint, casting.replay):
+            progress.note("The save was cut short before the replay, which therefore starts empty.")
+    _set_aside(resumption.folder.path, checkpoints.later_than(checkpoint), log_sizes, progress)
+
+
+def _set_aside(folder: Path, later: list[Path], log_sizes: dict[str, int], progress: Progress) -> None:
+    """Move whatever the run wrote after the checkpoint out of the way, deleting none of it."""
+    from stampede.runs.policy import LATEST
+    from stampede.training.journal import LOG_NAMES
+
+    logs = [folder / name for name in LOG_NAMES if (folder / name).exists()]
+    longer = [log for log in logs if log.stat().st_size > log_sizes.get(log.name, 0)]
+    if not later and not longer:
+        return
+    aside = folder / "superseded" / f"{time.time():.3f}"
+    aside.mkdir(parents=True)
+    for file in [*longer, *(folder.glob(LATEST) if later else [])]:
+        shutil.copyfile(file, aside / file.name)
+    for checkpoint in reversed(later):
+        checkpoint.rename(aside / checkpoint.name)
+    for log in longer:
+        os.truncate(log, log_sizes.get(log.name, 0))
+    progress.note(f"What the run wrote after this checkpoint has moved to {aside}.")

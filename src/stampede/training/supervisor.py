@@ -1,0 +1,158 @@
+"""The loop of a run: let workers go on, log, save, and stop. Starting and resuming are one path."""
+
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from stampede.reports.progress import COMPILING, Progress, Status
+from stampede.roles.messages import Evaluated, Games, Notice
+from stampede.runs.checkpoints import Checkpoints
+from stampede.runtimes.worker import Compiling, Crew, Job, Ready
+from stampede.training.assembly import Assembly
+from stampede.training.journal import Journal
+from stampede.training.result import Run
+from stampede.training.signals import StopSignals
+
+_FIRST_CHECKPOINT_SECONDS = 30.0
+
+
+class Supervisor:
+    def __init__(
+        self,
+        folder: Path,
+        assembly: Assembly,
+        crew: Crew,
+        checkpoints: Checkpoints,
+        saved: dict[str, Any] | None,
+        progress: Progress,
+    ) -> None:
+        self._folder, self._crew, self._checkpoints, self._progress = folder, crew, checkpoints, progress
+        self._casting = assembly.casting
+        self._config, self._tally = self._casting.config, self._casting.tally
+        self._journal = Journal(folder, assembly, saved["journal"] if saved else None)
+        self._earlier_seconds: float = saved["seconds"] if saved else 0.0
+        self._worker_states = self._usable_states(saved) if saved else None
+        self._first_step_at: float | None = None
+        self._winning_score: float | None = None
+
+    def _compatibility(self) -> dict[str, Any]:
+        """Workers can take up their games and generators only if this has not changed."""
+        config = self._config
+        return {
+            "number of workers": [config.runtime, len(self._casting.placement.seats), len(self._casting.placement.groups)],
+            "set of roles": [config.device != "cpu", bool(config.evaluation.every), config.actors],
+            "version of ale-py": version("ale-py") if config.atari else None,
+        }
+
+    def _usable_states(self, saved: dict[str, Any]) -> list[Any] | None:
+        for what, now in self._compatibility().items():
+            if saved["compatibility"][what] != now:
+                self._progress.note(f"The {what} has changed, so the run goes on with fresh games.")
+                return None
+        states: list[Any] = saved["workers"]
+        return states
+
+    @property
+    def _session_seconds(self) -> float:
+        return 0.0 if self._first_step_at is None else time.monotonic() - self._first_step_at
+
+    @property
+    def _seconds(self) -> float:
+        """Time spent training, over all sessions."""
+        return self._earlier_seconds + self._session_seconds
+
+    def run(self, started_at: float) -> Run:
+        casting, tally, settings = self._casting, self._tally, self._config.checkpoints
+        saved_steps, next_save = tally.steps, min(settings.seconds, _FIRST_CHECKPOINT_SECONDS)
+        try:
+            with StopSignals() as signals:
+                self._crew.start(Job(tally, casting, self._config.patience), self._worker_states, self._receive)
+                while not (stopped_by := "signal" if signals.received else self._spent_budget()):
+                    self._crew.advance()
+                    self._journal.log_if_due(self._seconds)
+                    if self._first_step_at is not None:
+                        self._progress.update(self._status)
+                    is_due = bool(settings.steps) and tally.steps // settings.steps > saved_steps // settings.steps
+                    if (is_due or self._session_seconds >= next_save) and not self._spent_budget():
+                        self._save(self._crew.hold(finishing=lambda: False))
+                        saved_steps, next_save = tally.steps, self._session_seconds + settings.seconds
+                        tally.set_hold(0)
+                stopped_at = tally.steps - casting.first_step, self._session_seconds
+                states = self._crew.hold(finishing=lambda: stopped_by == "steps" and not signals.received)
+                self._journal.log_if_due(self._earlier_seconds + stopped_at[1], is_final=True)
+                self._save(states)
+        finally:
+            self._journal.close()
+        return self._result(stopped_by, stopped_at[0] / max(stopped_at[1], 1e-9), started_at)
+
+    def _spent_budget(self) -> str | None:
+        config = self._config
+        if self._winning_score is not None:
+            return "score"
+        if self._tally.budget is not None and self._tally.steps >= self._tally.budget:
+            return "steps"
+        return "seconds" if config.seconds is not None and self._seconds >= config.seconds else None
+
+    def _receive(self, message: Any) -> None:
+        target = self._config.until_score
+        if isinstance(message, Games):
+            for game in message.games:
+                self._journal.add_game(game, self._seconds)
+                if target is not None and self._winning_score is None and self._journal.has_reached(target):
+                    self._winning_score = self._journal.score
+        elif isinstance(message, Evaluated):
+            self._journal.add_evaluation(message, self._seconds)
+            result = message.evaluation
+            self._progress.note(f"Evaluation at {message.steps:,} steps: {result.mean:.2f} over {result.games} games.")
+        elif isinstance(message, Ready):
+            self._first_step_at = self._first_step_at or time.monotonic()
+        elif isinstance(message, Compiling | Notice):
+            self._progress.note(message.text if isinstance(message, Notice) else COMPILING)
+
+    def _status(self) -> Status:
+        config, steps = self._config, self._tally.steps
+        return Status(
+            steps=steps,
+            frames=steps * self._casting.interface.frames_per_step,
+            games=self._journal.games,
+            score=self._journal.score,
+            seconds=self._seconds,
+            step_budget=self._tally.budget,
+            second_budget=config.seconds,
+            target_score=config.until_score,
+        )
+
+    def _save(self, worker_states: list[Any]) -> None:
+        casting = self._casting
+        state = {
+            "interface": casting.interface.model_dump(),
+            "reference": casting.reference,
+            "parameters": casting.parameters.state(),
+            "tally": self._tally.state(),
+            "seconds": self._seconds,
+            "reached_score": self._winning_score is not None,
+            "journal": self._journal.state(),
+            "compatibility": self._compatibility(),
+            "workers": worker_states,
+        }
+        self._journal.save_latest_policy()
+        self._checkpoints.save(self._tally.steps, state, casting.replay, self._config.checkpoints.keep)
+
+    def _result(self, stopped_by: str, steps_per_second: float, started_at: float) -> Run:
+        status = self._status()
+        self._progress.finish(status)
+        return Run(
+            path=self._folder,
+            steps=status.steps,
+            frames=status.frames,
+            updates=self._tally.updates,
+            games=status.games,
+            score=self._winning_score if stopped_by == "score" else status.score,
+            seconds=time.monotonic() - started_at,
+            startup_seconds=(self._first_step_at or time.monotonic()) - started_at,
+            steps_per_second=steps_per_second,
+            protocol=self._casting.interface.protocol,
+            network_path="sparse" if (self._tally.means()["sparse_share"] or 0) >= 0.5 else "dense",
+            stopped_by=stopped_by,
+        )
