@@ -1,5 +1,6 @@
 """What an algorithm is: a way to pick actions, and a way to turn experience into losses."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from stampede.algorithms.rollout import Rollout
 from stampede.networks.actions import select_actions
-from stampede.networks.network import Head, Network
+from stampede.networks.network import Head, Network, Outputs
 from stampede.ops.bellman import Bellman
 from stampede.ops.returns import lambda_returns
 from stampede.replay.buffer import ReplayBuffer
@@ -19,6 +20,7 @@ from stampede.settings.config import Config
 
 Reduction = Literal["sum", "mean"]
 Choices = tuple[np.ndarray, np.ndarray]
+Rows = Callable[[np.ndarray], Tensor]
 
 
 class TargetSettings(Section):
@@ -97,23 +99,26 @@ class Algorithm(ABC):
         returns = lambda_returns(rewards, discounts, rollout.ended, bellman.expand(next_values), trace)
         return bellman.squash(returns).astype(np.float32)
 
-    def minibatches(self, rollout: Rollout, count: int) -> Iterator[tuple[Any, Callable[[np.ndarray], Tensor]]]:
-        """One shuffled pass: each part's flat outputs, and a function that picks its rows from an array.
+    def minibatches(self, rollout: Rollout, epochs: int, count: int) -> Iterator[tuple[Outputs, Rows]]:
+        """Shuffled passes: each part's flat outputs, and a function that picks its rows from an array.
 
         A recurrent network gets whole sequences, so the parts are then groups of actors.
         """
-        tensor = self.network.tensor
-        recurrent = self.network.state_size > 0
-        order = self.random.permutation(rollout.width if recurrent else rollout.actions.size)
-        for part in np.array_split(order, min(count, len(order))):
-            if recurrent:
-                outputs = rollout.unroll(self.network, part)
-                flat = type(outputs)(*(output.flatten(0, 1) for output in outputs))
-                yield flat, lambda array, part=part: tensor(array[:, part].ravel())  # type: ignore[misc]
-            else:
-                rows = np.divmod(part, rollout.width)
-                outputs = self.network(tensor(rollout.observations[rows]))
-                yield outputs, lambda array, rows=rows: tensor(array[rows])  # type: ignore[misc]
+        network, observations = self.network, rollout.observations[:-1]
+        numbers = np.arange(rollout.actions.size).reshape(rollout.actions.shape)
+        inputs = None if network.state_size else network.inputs(observations.reshape(-1, *observations.shape[2:]))
+        for _ in range(epochs):
+            order = self.random.permutation(rollout.width if inputs is None else len(inputs))
+            for part in np.array_split(order, min(count, len(order))):
+                if inputs is None:
+                    outputs = Outputs(*(output.flatten(0, 1) for output in rollout.unroll(network, part)))
+                    part = numbers[:, part].ravel()
+                else:
+                    outputs = network(inputs[part])
+                yield outputs, functools.partial(self._take, part)
+
+    def _take(self, rows: np.ndarray, array: np.ndarray) -> Tensor:
+        return self.network.tensor(array.take(rows))
 
 
 def reduce(losses: Tensor, reduction: Reduction) -> Tensor:

@@ -85,7 +85,7 @@ class DQN(Algorithm):
     def loss(self, batch: Batch) -> Tensor:
         tensor = self.network.tensor
         targets = tensor(self._targets(batch))
-        predictions = chosen(self.network(tensor(batch.observations)).scores, tensor(batch.actions))
+        predictions = chosen(self.network(self.network.inputs(batch.observations)).scores, tensor(batch.actions))
         errors = (targets - predictions.detach()).abs().numpy(force=True)
         self.replay.prioritise(batch, errors)
         self.record("td_error", float(errors.mean()))

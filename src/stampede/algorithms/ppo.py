@@ -41,21 +41,20 @@ class PPO(Algorithm):
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:
         settings = self.settings
         returns = self.returns(rollout, rollout.next_values(rollout.values, self.value_of), settings.gae_lambda)
-        for _ in range(settings.epochs):
-            for outputs, rows_of in self.minibatches(rollout, settings.minibatches):
-                targets, old_values = rows_of(returns), rows_of(rollout.values)
-                advantages = targets - old_values
-                if settings.standardize and len(advantages) > 1:
-                    advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-                log_probabilities, entropies = policy_terms(outputs.scores, rows_of(rollout.actions))
-                ratios = (log_probabilities - rows_of(rollout.log_probabilities)).exp()
-                if settings.value_clip:
-                    errors = clipped_value_error(outputs.values, old_values, targets, settings.value_clip)
-                else:
-                    errors = squared_error(outputs.values, targets)
-                error, entropy = errors.mean(), entropies.mean()
-                self.record("value_error", error.item())
-                self.record("entropy", entropy.item())
-                self.record("clipped_share", ((ratios.detach() - 1).abs() > settings.clip).float().mean().item())
-                surrogate = clipped_surrogate(ratios, advantages, settings.clip).mean()
-                yield surrogate + settings.value_weight * error - settings.entropy_weight * entropy
+        for outputs, rows_of in self.minibatches(rollout, settings.epochs, settings.minibatches):
+            targets, old_values = rows_of(returns), rows_of(rollout.values)
+            advantages = targets - old_values
+            if settings.standardize and len(advantages) > 1:
+                advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+            log_probabilities, entropies = policy_terms(outputs.scores, rows_of(rollout.actions))
+            ratios = (log_probabilities - rows_of(rollout.log_probabilities)).exp()
+            if settings.value_clip:
+                errors = clipped_value_error(outputs.values, old_values, targets, settings.value_clip)
+            else:
+                errors = squared_error(outputs.values, targets)
+            error, entropy = errors.mean(), entropies.mean()
+            self.record("value_error", error.item())
+            self.record("entropy", entropy.item())
+            self.record("clipped_share", ((ratios.detach() - 1).abs() > settings.clip).float().mean().item())
+            surrogate = clipped_surrogate(ratios, advantages, settings.clip).mean()
+            yield surrogate + settings.value_weight * error - settings.entropy_weight * entropy

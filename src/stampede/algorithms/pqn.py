@@ -30,8 +30,7 @@ class PQN(Algorithm):
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:
         returns = self.returns(rollout, rollout.next_values(rollout.values, self.value_of), self.settings.q_lambda)
-        for _ in range(self.settings.epochs):
-            for outputs, rows_of in self.minibatches(rollout, self.settings.minibatches):
-                loss = squared_error(chosen(outputs.scores, rows_of(rollout.actions)), rows_of(returns)).mean()
-                self.record("value_error", loss.item())
-                yield loss
+        for outputs, rows_of in self.minibatches(rollout, self.settings.epochs, self.settings.minibatches):
+            loss = squared_error(chosen(outputs.scores, rows_of(rollout.actions)), rows_of(returns)).mean()
+            self.record("value_error", loss.item())
+            yield loss

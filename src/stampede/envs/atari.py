@@ -79,19 +79,20 @@ class AtariEnvironment(Environment):
 
     def _repeat(self, action: int, skip: int) -> tuple[float, bool]:
         """Hold an action for `skip` frames. Return the reward, and whether the game ended or hit the cap."""
-        emulator, sticky, cap = self.emulator, self.settings.sticky, self.settings.frame_cap
-        screens = 2 if self.frames.pools else 1
-        reward = 0.0
+        emulator, frames, sticky = self.emulator, self.frames, self.settings.sticky
+        reward, until_cap = 0.0, self.settings.frame_cap - self.frame_count
         for remaining in range(skip - 1, -1, -1):
             if not sticky or self._random.random() >= sticky:
                 self._held = action
             reward += emulator.act(self._held)
-            self.frame_count += 1
-            if emulator.game_over() or self.frame_count >= cap:
-                self.frames.keep_pooled()
+            until_cap -= 1
+            if until_cap <= 0 or emulator.game_over():
+                self.frame_count += skip - remaining
+                frames.keep_pooled()
                 return reward, True
-            if remaining < screens:
-                self.frames.capture(remaining)
+            if remaining < frames.screens_pooled:
+                frames.capture(remaining)
+        self.frame_count += skip
         return reward, False
 
     def snapshot(self) -> dict[str, Any]:

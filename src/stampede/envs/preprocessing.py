@@ -52,6 +52,7 @@ class Frames:
 
     def __init__(self, emulator: Any, settings: Atari) -> None:
         self._emulator, self._settings = emulator, settings
+        self.screens_pooled = 1 if settings.preprocessing == "diff80" else 2
         height, width = emulator.getScreenDims()
         rows, columns = _taps(settings, height, width)
         self.stack = np.zeros((settings.stack, len(rows.sources), len(columns.sources)), np.uint8)
@@ -66,11 +67,6 @@ class Frames:
         self._pooling = self._grays, self._changed, self.pooled.ravel(), stale_rows
         line, flat_stack = np.zeros(width, np.float32), self.stack.reshape(settings.stack, -1)
         self._resizing = self.pooled.ravel(), stale_rows, *rows, *columns, line, flat_stack
-
-    @property
-    def pools(self) -> bool:
-        """Whether a frame is the maximum of a step's last two screens, or just the last."""
-        return self._settings.preprocessing != "diff80"
 
     def start(self) -> None:
         """Begin a game from the current screen, keeping nothing of the last."""

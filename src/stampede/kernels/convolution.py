@@ -30,7 +30,7 @@ def unpack_gradients(packed: np.ndarray, offsets: np.ndarray, gradients: np.ndar
 
 @kernel
 def convolve(
-    samples: int,
+    samples: np.ndarray,
     starts: np.ndarray,
     origins: np.ndarray,
     firsts: np.ndarray,
@@ -48,12 +48,12 @@ def convolve(
     cells: np.ndarray,
     outputs: np.ndarray,
 ) -> int:
-    """List each sample's touched cells (or all cells) with base + W∗changes. Return their number."""
+    """List the touched cells (or all cells) of the given samples, with base + W∗changes. Return their number."""
     width = outputs.shape[1]
     count = 0
-    for sample in range(samples):
+    for sample in range(len(samples)):
         cell_starts[sample] = count
-        for group in range(starts[sample], starts[sample + 1]):
+        for group in range(starts[samples[sample]], starts[samples[sample] + 1]):
             origin = origins[group]
             corner = origin * width
             for column in range(0, weights.shape[1], BLOCK):
@@ -77,13 +77,13 @@ def convolve(
                 if cell >= 0:
                     cells[count] = cell
                     count += 1
-    cell_starts[samples] = count
+    cell_starts[len(samples)] = count
     return count
 
 
 @kernel
 def convolve_backward(
-    samples: int,
+    samples: np.ndarray,
     starts: np.ndarray,
     origins: np.ndarray,
     firsts: np.ndarray,
@@ -102,14 +102,14 @@ def convolve_backward(
 ) -> None:
     """Add to the gradients of the base and the packed weights, and set those of the changes."""
     width = output_gradients.shape[1]
-    for sample in range(samples):
+    for sample in range(len(samples)):
         for index in range(cell_starts[sample], cell_starts[sample + 1]):
             cell = cells[index]
             for lane in range(0, width, LANES):
                 gradient = load(output_gradients, index * width + lane)
                 store(grid, cell_places[cell] * width + lane, gradient)
                 add_to(base_gradients, cell * width + lane, gradient)
-        for group in range(starts[sample], starts[sample + 1]):
+        for group in range(starts[samples[sample]], starts[samples[sample] + 1]):
             corner = origins[group] * width
             for column in range(0, weights.shape[1], BLOCK):
                 lane = column // LANES

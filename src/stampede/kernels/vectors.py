@@ -24,11 +24,16 @@ _BYTES = ir.VectorType(ir.IntType(8), BYTE_LANES)
 _INT32 = ir.IntType(32)
 
 
-def aligned_zeros(size: int) -> np.ndarray:
-    """Flat float32 zeros that start on a cache line."""
-    padded = np.zeros(size + LANES, np.float32)
-    skip = -padded.ctypes.data % 64 // 4
+def aligned_zeros(size: int, boundary: int = 64) -> np.ndarray:
+    """Flat float32 zeros that start on a boundary of that many bytes: a cache line by default."""
+    padded = np.zeros(round_up(4 * size, boundary) // 4 + boundary // 4, np.float32)
+    skip = -padded.ctypes.data % boundary // 4
     return padded[skip : skip + size]
+
+
+def huge_page_zeros(size: int) -> np.ndarray:
+    """NumPy asks Linux for 2 MB pages from 4 MB on. Scattered weight rows then miss the TLB far less."""
+    return aligned_zeros(size, 2**21 if size > 2**16 else 64)
 
 
 def round_up(size: int, multiple: int) -> int:

@@ -1,12 +1,14 @@
 """A trunk, an optional LSTM, and linear heads."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stampede.kernels.heads import heads
 from stampede.networks.layers import Dense
+from stampede.networks.sparse import ChangedPixels
 from stampede.networks.trunks import ConvolutionalTrunk, PerceptronTrunk
 
 Head = Literal["policy", "q"]
@@ -58,7 +60,8 @@ class Network(nn.Module):
         features = lstm or trunk.features // (2 if dueling else 1)
         self.scores = Dense(features, actions)
         self.value = Dense(features, 1) if head == "policy" or dueling else None
-        self.device = torch.device("cpu")
+        self.actions, self.device = actions, torch.device("cpu")
+        self._head_arrays: tuple[Any, ...] | None = None
 
     def move(self, device: torch.device) -> None:
         self.device = device
@@ -73,7 +76,12 @@ class Network(nn.Module):
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
 
-    def forward(self, observations: Tensor, states: Tensor | None = None) -> Outputs:
+    def inputs(self, observations: np.ndarray) -> Tensor | ChangedPixels:
+        """A batch in the form that is quickest to take rows from and pass in, time and again."""
+        changes = self.trunk.find_changes(observations) if isinstance(self.trunk, ConvolutionalTrunk) else None
+        return changes or self.tensor(observations)
+
+    def forward(self, observations: Tensor | ChangedPixels, states: Tensor | None = None) -> Outputs:
         """One step for a batch. Without `states`, an LSTM starts from zeros."""
         features = self.trunk(observations)
         if states is None:
@@ -86,7 +94,7 @@ class Network(nn.Module):
     def unroll(self, observations: np.ndarray, first_states: np.ndarray, ended: np.ndarray) -> Outputs:
         """All steps of [time, batch] observations, in time order."""
         steps, batch = observations.shape[:2]
-        features = self.trunk(self.tensor(observations.reshape(steps * batch, *observations.shape[2:])))
+        features = self.trunk(self.inputs(observations.reshape(steps * batch, *observations.shape[2:])))
         if self.memory is None:
             states = features.new_empty(steps, batch, 0)
         else:
@@ -98,16 +106,31 @@ class Network(nn.Module):
 
     def predict(self, observations: np.ndarray, states: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
         """Scores, values and states as arrays, without gradients."""
+        inputs = self.inputs(observations)
+        if self._head_arrays is not None and isinstance(inputs, ChangedPixels):
+            sums = self.trunk.infer(inputs)  # type: ignore[operator]
+            scores, values = np.empty((len(sums), self.actions), np.float32), np.empty(len(sums), np.float32)
+            heads(sums, *self._head_arrays, scores, values)
+            return scores, values, scores[:, :0]
         with torch.no_grad():
             recurrent = self.tensor(states) if states is not None and self.state_size else None
-            return tuple(output.numpy(force=True) for output in self(self.tensor(observations), recurrent))
+            return tuple(output.numpy(force=True) for output in self(inputs, recurrent))
+
+    def take_ownership(self) -> None:
+        """Promise to leave the parameters where they are and to call `weights_changed`, and get faster passes."""
+        trunk = self.trunk
+        if not isinstance(trunk, ConvolutionalTrunk):
+            return
+        trunk.owned = True
+        self.weights_changed()
+        if self.device.type == "cpu" and self.memory is None and trunk.norm is None:
+            arrays = [parameter.detach().numpy() for layer in (self.scores, self.value) if layer for parameter in layer.parameters()]
+            missing = [np.zeros((0, 1), np.float32), np.zeros(0, np.float32)] * (self.value is None)
+            self._head_arrays = *arrays, *missing, self.head == "q", np.zeros(trunk.features + 1, np.uint32)
 
     def weights_changed(self) -> None:
-        """Promise to call this after every change of the weights, and get the faster sparse path."""
         if isinstance(self.trunk, ConvolutionalTrunk):
             self.trunk.weights_changed()
-            if not self.trunk.owned:
-                self.trunk.owned = True
 
     def _heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
         for_scores, for_value = features.chunk(2, 1) if self._split_streams else (features, features)

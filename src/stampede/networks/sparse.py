@@ -7,7 +7,7 @@ With z° a layer's sums on the background and Δ a sample's difference from them
 and both are zero outside the cells that the sample's changed pixels reach. The result is exact.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,21 +30,41 @@ from stampede.networks.sparse_layers import (
 class _Tape:
     """The buffers that one forward pass fills and its backward pass reads."""
 
-    def __init__(self, capacity: int, pixels: Pixels, layers: Sequence[SparseConvolution]) -> None:
+    def __init__(self, capacity: int, layers: Sequence[SparseConvolution]) -> None:
         self.capacity = capacity
-        self.pixels = pixels.allocate(capacity)
+        self.numbers = np.arange(capacity)
         self.cells = [Cells(capacity, layer.geometry) for layer in layers]
         self.order = CellOrder(capacity, layers[-1].geometry.cells)
 
 
 class _Loan:
-    """Hands a tape back when the autograd graph that holds it is freed."""
+    """Buffers that go back to their pool once nothing, such as an autograd graph, refers to the loan."""
 
-    def __init__(self, tape: _Tape, spare: list[_Tape]) -> None:
-        self.tape, self._spare = tape, spare
+    def __init__(self, pool: list[Any], capacity: int, allocate: Callable[[int], Any]) -> None:
+        fitting = [index for index, spare in enumerate(pool) if spare.capacity >= capacity]
+        if fitting:
+            self.buffers = pool.pop(min(fitting, key=lambda index: pool[index].capacity))
+        else:
+            pool.clear()
+            self.buffers = allocate(capacity)
+        self._pool = pool
 
     def __del__(self) -> None:
-        self._spare.append(self.tape)
+        if hasattr(self, "buffers"):
+            self._pool.append(self.buffers)
+
+
+class ChangedPixels:
+    """Images as their differences from the background. Indexing picks some without copying them."""
+
+    def __init__(self, loan: _Loan, samples: np.ndarray) -> None:
+        self.loan, self.samples = loan, samples
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, rows: np.ndarray) -> "ChangedPixels":
+        return ChangedPixels(self.loan, self.samples[rows])
 
 
 class SparsePath:
@@ -62,6 +82,7 @@ class SparsePath:
         self._background_pixels = self._pixels.allocate(1)
         self._pixels.find(self._background[None], offset.numpy().ravel(), self._background_pixels)
         self._spare_tapes: list[_Tape] = []
+        self._spare_pixels: list[Any] = []
         self._prepared = False
 
     def changed_share(self, images: np.ndarray) -> float:
@@ -70,17 +91,24 @@ class SparsePath:
     def forget_weights(self) -> None:
         self._prepared = False
 
-    def __call__(self, images: np.ndarray, in_place: bool) -> Tensor:
-        """`images` is [batch, pixels]. With `in_place`, gradients go straight into each `.grad`."""
+    def find_changes(self, images: np.ndarray) -> ChangedPixels:
+        """`images` is [batch, pixels]."""
+        loan = _Loan(self._spare_pixels, len(images), self._pixels.allocate)
+        self._pixels.find(images, self._background, loan.buffers)
+        return ChangedPixels(loan, np.arange(len(images)))
+
+    def __call__(self, pixels: ChangedPixels, in_place: bool) -> Tensor:
+        """With `in_place`, gradients go straight into each parameter's `.grad`."""
         if torch.is_grad_enabled():
-            return _Differentiable.apply(self, images, in_place, *self._parameters)
-        return self.forward(images, self.borrow_tape(len(images)).tape)
+            return _Differentiable.apply(self, pixels, in_place, *self._parameters)
+        return torch.from_numpy(self.infer(pixels))
+
+    def infer(self, pixels: ChangedPixels) -> np.ndarray:
+        loan = self.borrow_tape(len(pixels.samples))
+        return self.forward(pixels, loan.buffers)
 
     def borrow_tape(self, samples: int) -> _Loan:
-        tape = self._spare_tapes.pop() if self._spare_tapes else None
-        if tape is None or tape.capacity < samples:
-            tape = _Tape(samples, self._pixels, self._layers)
-        return _Loan(tape, self._spare_tapes)
+        return _Loan(self._spare_tapes, samples, lambda capacity: _Tape(capacity, self._layers))
 
     def _prepare(self) -> None:
         if not self._prepared:
@@ -90,31 +118,30 @@ class SparsePath:
             self._dense.prepare(changes)
             self._prepared = True
 
-    def forward(self, images: np.ndarray, tape: _Tape) -> Tensor:
+    def forward(self, pixels: ChangedPixels, tape: _Tape) -> np.ndarray:
         self._prepare()
-        self._pixels.find(images, self._background, tape.pixels)
-        changes = tape.pixels
+        changes, samples = pixels.loan.buffers, pixels.samples
+        in_order = tape.numbers[: len(samples)]
         for layer, cells in zip(self._layers, tape.cells, strict=True):
-            changes = layer.forward(len(images), changes, cells)
-        return torch.from_numpy(self._dense.forward(len(images), changes, tape.order))
+            changes, samples = layer.forward(samples, changes, cells), in_order
+        return self._dense.forward(len(samples), changes, tape.order)
 
-    def backward(self, gradients: np.ndarray, tape: _Tape, gradient_of: GradientOf) -> None:
+    def backward(self, gradients: np.ndarray, pixels: ChangedPixels, tape: _Tape, gradient_of: GradientOf) -> None:
         self._prepare()
-        inputs = [tape.pixels, *(cells.changes for cells in tape.cells)]
+        inputs = [pixels.loan.buffers, *(cells.changes for cells in tape.cells)]
         backgrounds = [self._background_pixels, *(layer.background.changes for layer in self._layers)]
         self._dense.backward(gradients, inputs[-1], backgrounds[-1], tape.order, gradient_of)
         for index in reversed(range(len(self._layers))):
-            self._layers[index].backward(
-                len(gradients), inputs[index], backgrounds[index], tape.cells[index], gradient_of
-            )
+            samples = tape.numbers[: len(gradients)] if index else pixels.samples
+            self._layers[index].backward(samples, inputs[index], backgrounds[index], tape.cells[index], gradient_of)
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, path: SparsePath, images: np.ndarray, in_place: bool, *parameters: Tensor) -> Tensor:
-        ctx.path, ctx.in_place, ctx.loan = path, in_place, path.borrow_tape(len(images))
+    def forward(ctx: Any, path: SparsePath, pixels: ChangedPixels, in_place: bool, *parameters: Tensor) -> Tensor:
+        ctx.path, ctx.pixels, ctx.in_place, ctx.loan = path, pixels, in_place, path.borrow_tape(len(pixels))
         ctx.save_for_backward(*parameters)
-        return path.forward(images, ctx.loan.tape)
+        return torch.from_numpy(path.forward(pixels, ctx.loan.buffers))
 
     @staticmethod
     @once_differentiable
@@ -130,5 +157,5 @@ class _Differentiable(torch.autograd.Function):
                 returned[parameter.data_ptr()] = torch.zeros_like(parameter)
             return returned[parameter.data_ptr()].numpy()
 
-        ctx.path.backward(gradients.contiguous().numpy(), ctx.loan.tape, gradient_of)
+        ctx.path.backward(gradients.contiguous().numpy(), ctx.pixels, ctx.loan.buffers, gradient_of)
         return None, None, None, *(returned.get(parameter.data_ptr()) for parameter in parameters)

@@ -19,6 +19,8 @@ from stampede.networks.layers import Convolution, Dense
 
 GradientOf = Callable[[Tensor], np.ndarray]  # the array that collects a parameter's gradient
 
+_ONE_SAMPLE = np.arange(1)
+
 
 def _matrix(rows: int, columns: int) -> np.ndarray:
     return aligned_zeros(rows * columns).reshape(rows, columns)
@@ -28,6 +30,7 @@ class Changes:
     """A layer's input; `kernels.changes` describes the arrays."""
 
     def __init__(self, samples: int, groups: int, entries: int, differentiable: bool) -> None:
+        self.capacity = samples
         room = samples * entries + LANES
         self.starts = np.zeros(samples + 1, np.int32)
         self.origins = np.zeros(samples * groups, np.int32)
@@ -98,13 +101,13 @@ class SparseConvolution:
         convolution.pack_weights(weights, self._offsets, self._weights.ravel())
         if self.layer.bias is not None:
             self._biases[:, : self.geometry.filters] = self.layer.bias.detach().numpy()
-        return self._forward(1, inputs, self.background, self._biases, self._zeros)
+        return self._forward(_ONE_SAMPLE, inputs, self.background, self._biases, self._zeros)
 
-    def forward(self, samples: int, inputs: Changes, cells: Cells) -> Changes:
+    def forward(self, samples: np.ndarray, inputs: Changes, cells: Cells) -> Changes:
         return self._forward(samples, inputs, cells, self.background.sums, self.background.normalised)
 
     def _forward(
-        self, samples: int, inputs: Changes, cells: Cells, base: np.ndarray, relu_base: np.ndarray
+        self, samples: np.ndarray, inputs: Changes, cells: Cells, base: np.ndarray, relu_base: np.ndarray
     ) -> Changes:
         outputs = cells.changes
         cells.count = convolution.convolve(
@@ -122,7 +125,7 @@ class SparseConvolution:
         return outputs
 
     def backward(
-        self, samples: int, inputs: Changes, background: Changes, cells: Cells, gradient_of: GradientOf
+        self, samples: np.ndarray, inputs: Changes, background: Changes, cells: Cells, gradient_of: GradientOf
     ) -> None:
         """Carry gradients from the changes that this layer passed on to its inputs and parameters."""
         for collected in self._relu_gradients, self._sum_gradients, self._bias_gradients:
@@ -131,7 +134,7 @@ class SparseConvolution:
         self._convolve_backward(samples, inputs, cells, self._sum_gradients)
         self._activation_backward(self.background, gradient_of)
         self.background.gradients += self._sum_gradients
-        self._convolve_backward(1, background, self.background, self._bias_gradients)
+        self._convolve_backward(_ONE_SAMPLE, background, self.background, self._bias_gradients)
         filters = self.geometry.filters
         weight_gradients = gradient_of(self.layer.weight).reshape(-1, filters)
         convolution.unpack_gradients(self._weight_gradients.ravel(), self._offsets, weight_gradients)
@@ -162,7 +165,7 @@ class SparseConvolution:
             for parameter, gradient in zip(trained, found[1:], strict=True):
                 gradient_of(parameter)[:] += gradient.numpy()
 
-    def _convolve_backward(self, samples: int, inputs: Changes, cells: Cells, base: np.ndarray) -> None:
+    def _convolve_backward(self, samples: np.ndarray, inputs: Changes, cells: Cells, base: np.ndarray) -> None:
         convolution.convolve_backward(
             samples, *inputs.arrays, self._weights, self._lanes, self._places, self._grid,
             cells.changes.starts, cells.positions, cells.gradients,

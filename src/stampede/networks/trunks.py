@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from stampede.networks.geometry import Geometry
 from stampede.networks.layers import Convolution, Dense
-from stampede.networks.sparse import SparsePath
+from stampede.networks.sparse import ChangedPixels, SparsePath
 
 # Above this share of changed pixels dense torch is faster; `benchmarks/network.py` shows the crossing.
 DENSE_ABOVE = 0.25
@@ -42,8 +42,9 @@ class ConvolutionalTrunk(nn.Module):
         self.convolutions = nn.ModuleList(Convolution(geometry, bias, layer_norm) for geometry in geometries)
         self.dense = Dense(last.cells * last.filters, units)
         self.norm = nn.LayerNorm(units) if layer_norm else None
+        self._shape = first.channels, first.height, first.width
         for name in "offset", "background":
-            self.register_buffer(name, torch.zeros(first.channels, first.height, first.width, dtype=torch.uint8))
+            self.register_buffer(name, torch.zeros(self._shape, dtype=torch.uint8))
         self.samples_by_path: Counter[str] = Counter()
         # An owner that reports every change of the weights lets the background pass be reused, and
         # lets gradients be written in place.
@@ -64,15 +65,33 @@ class ConvolutionalTrunk(nn.Module):
         self._sparse = None
         super()._load_from_state_dict(*args, **kwargs)
 
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._sparse = None  # the weights may be moving to another device or type
+        return super()._apply(*args, **kwargs)
+
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_sparse": None, "owned": False}
 
-    def forward(self, images: Tensor) -> Tensor:
-        sums = self._sparse_sums(images)
-        self.samples_by_path["dense" if sums is None else "sparse"] += len(images)
-        if sums is None:
+    def forward(self, images: Tensor | ChangedPixels) -> Tensor:
+        if isinstance(images, Tensor) and images.dtype == torch.uint8 and images.is_cpu:
+            images = self.find_changes(images.numpy()) or images
+        if isinstance(images, Tensor):
+            self.samples_by_path["dense"] += len(images)
             sums = self._dense_sums(images)
+        else:
+            sums = self._sparse_path(images)(images, self.owned)
         return (sums if self.norm is None else self.norm(sums)).relu()
+
+    def infer(self, pixels: ChangedPixels) -> np.ndarray:
+        """The dense layer's sums, before any activation, without calling torch."""
+        return self._sparse_path(pixels).infer(pixels)
+
+    def _sparse_path(self, pixels: ChangedPixels) -> SparsePath:
+        assert self._sparse is not None
+        self.samples_by_path["sparse"] += len(pixels)
+        if not self.owned:
+            self._sparse.forget_weights()
+        return self._sparse
 
     def _dense_sums(self, images: Tensor) -> Tensor:
         maps = images.to(self.dense.weight.dtype, memory_format=torch.channels_last, copy=True)
@@ -82,24 +101,21 @@ class ConvolutionalTrunk(nn.Module):
             maps = convolution(maps)
         return self.dense(maps.permute(0, 2, 3, 1).flatten(1))
 
-    def _sparse_sums(self, images: Tensor) -> Tensor | None:
+    def find_changes(self, images: np.ndarray) -> ChangedPixels | None:
         """None where the dense path is wanted, is faster, or is the only one that applies."""
-        if self.path == "dense" or images.dtype != torch.uint8 or not images.is_cpu or not images.numel():
+        if self.path == "dense" or images.dtype != np.uint8 or not images.size:
             return None
-        if not self.owned:
-            if self.dense.weight.dtype != torch.float32:
-                return None
-            self.weights_changed()
         if self._sparse is None:
+            if not self.dense.weight.is_cpu or self.dense.weight.dtype != torch.float32:
+                return None
             layers = [layer for layer in self.convolutions if isinstance(layer, Convolution)]
             self._sparse = SparsePath(layers, self.dense, self.offset, self.background, self.scale)
-            self._shape = self.background.shape
         if images.shape[1:] != self._shape:
-            raise ValueError(f"expected images of shape {tuple(self._shape)}, got {tuple(images.shape[1:])}")
-        flat = images.contiguous().numpy().reshape(len(images), -1)
+            raise ValueError(f"expected images of shape {self._shape}, got {images.shape[1:]}")
+        flat = np.ascontiguousarray(images).reshape(len(images), -1)
         if self.path == "auto" and self._sparse.changed_share(flat) > DENSE_ABOVE:
             return None
-        return self._sparse(flat, self.owned)
+        return self._sparse.find_changes(flat)
 
 
 class PerceptronTrunk(nn.Module):

@@ -7,7 +7,7 @@ import numpy as np
 
 from stampede.algorithms.exploration import Explorer
 from stampede.algorithms.rollout import Rollout
-from stampede.envs.base import Environment
+from stampede.envs.base import Environment, Step
 from stampede.roles.messages import Game, Games, Notice
 from stampede.runtimes.tally import Tally
 from stampede.runtimes.worker import Send
@@ -37,56 +37,66 @@ class Actors:
             env.reset()
 
     def begin(self, rollout: Rollout) -> None:
-        self._rollout, self._time = rollout, 0
-        rollout.actors[0] = self._numbers
-        rollout.states[0] = self._states
+        self._rollout, self._time, self._chosen_total = rollout, 0, 0.0
+        self._epsilons = self._explorer.epsilons(self._tally.steps - self._warmup)
+        # Few steps bring a reward or an ending, and writing only those keeps the others quick.
+        for array in rollout.rewards, rollout.terminated, rollout.truncated, rollout.firsts:
+            array.fill(0)
+        rollout.actors[0], rollout.states[0], rollout.firsts[0] = self._numbers, self._states, self._firsts
+        self._firsts.fill(False)
         for column, env in enumerate(self._envs):
             rollout.observations[0, column] = env.observation
 
     def inputs(self) -> tuple[np.ndarray, np.ndarray]:
         """The observations and recurrent states that await a prediction."""
-        return self._rollout.observations[self._time], self._states
+        return self._rollout.observations[self._time], self._rollout.states[self._time]
 
     def advance(self, scores: np.ndarray, values: np.ndarray, states: np.ndarray, version: int) -> bool:
         """Take one step in every environment. Return whether that completed the rollout."""
-        rollout, t, tally = self._rollout, self._time, self._tally
-        epsilons = self._explorer.epsilons(tally.steps - self._warmup)
-        actions, rollout.log_probabilities[t] = self._act(scores, epsilons)
+        rollout, t = self._rollout, self._time
+        actions, rollout.log_probabilities[t] = self._act(scores, self._epsilons)
         rollout.actions[t], rollout.values[t], rollout.versions[t] = actions, values, version
-        rollout.firsts[t] = self._firsts
-        self._firsts[:], self._states[:] = False, states
-        following, outcomes = rollout.observations[t + 1], []
-        for column, (env, action) in enumerate(zip(self._envs, actions.tolist(), strict=True)):
-            step = env.step(action)
-            outcomes.append(step)
-            if step.terminated or step.truncated:
-                self._end_episode(column, step.truncated, step.game_over)
-            following[column] = env.observation
-        rollout.rewards[t], rollout.terminated[t], rollout.truncated[t], _ = zip(*outcomes, strict=True)
-        rollout.states[t + 1] = self._states
-        tally.add_steps(len(actions))
+        if states.size:
+            rollout.states[t + 1] = states
+        chosen, following = actions.tolist(), rollout.observations[t + 1]
         if self._reports_q:
-            tally.record("chosen_q", sum(map(list.__getitem__, scores.tolist(), actions.tolist())) / len(actions))
+            self._chosen_total += sum(map(list.__getitem__, scores.tolist(), chosen))
+        self._tally.add_steps(len(chosen))
+        for column, env in enumerate(self._envs):
+            step = env.step(chosen[column])
+            if step.reward:
+                rollout.rewards[t, column] = step.reward
+            if step.terminated or step.truncated:
+                self._end_episode(column, step)
+            following[column] = env.observation
         self._time += 1
         if self._time < len(rollout.actions):
             return False
-        tally.record("epsilon", sum(epsilons.tolist()) / len(epsilons))
+        self._finish()
+        return True
+
+    def _end_episode(self, column: int, step: Step) -> None:
+        env, rollout, t = self._envs[column], self._rollout, self._time
+        rollout.terminated[t, column], rollout.truncated[t, column] = step.terminated, step.truncated
+        if step.truncated:
+            rollout.final_observations[t, column] = env.observation
+            rollout.final_states[t, column] = rollout.states[t + 1, column]
+        rollout.states[t + 1, column] = 0
+        self._explorer.episode_ended(column)
+        self._epsilons = self._explorer.epsilons(self._tally.steps - self._warmup)
+        if step.game_over:
+            self._games.append(Game(self._numbers[column], env.score, env.steps, step.truncated))
+            (rollout.firsts[t + 1] if t + 1 < len(rollout.firsts) else self._firsts)[column] = True
+            env.reset()
+
+    def _finish(self) -> None:
+        self._states[:] = self._rollout.states[-1]
+        self._tally.record("epsilon", sum(self._epsilons.tolist()) / len(self._envs))
+        if self._reports_q:
+            self._tally.record("chosen_q", self._chosen_total / self._rollout.actions.size)
         if self._games:
             self._send(Games(self._games))
             self._games = []
-        return True
-
-    def _end_episode(self, column: int, truncated: bool, game_over: bool) -> None:
-        env = self._envs[column]
-        if truncated:
-            self._rollout.final_observations[self._time, column] = env.observation
-            self._rollout.final_states[self._time, column] = self._states[column]
-        self._states[column] = 0
-        self._explorer.episode_ended(column)
-        if game_over:
-            self._games.append(Game(self._numbers[column], env.score, env.steps, truncated))
-            self._firsts[column] = True
-            env.reset()
 
     def state(self) -> dict[str, Any]:
         return {

@@ -42,6 +42,7 @@ class Learner:
     def warm_up(self, observation: np.ndarray) -> None:
         """Compile or load the kernels now, so that the run's clock and speed leave that out."""
         self.network(self.network.tensor(observation[None])).scores.sum().backward()
+        self.network.predict(observation[None])
         self.own.gradients.zero_()
         weights, mirror, gradient, mean, square = np.zeros((5, BLOCK), np.float32)
         fused_step(self.config.optimizer, weights, mirror, gradient, mean, square, 1.0, kernels.norm(gradient), 1)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stampede.kernels.vectors import BLOCK, LANES, round_up
+from stampede.kernels.vectors import BLOCK, LANES, huge_page_zeros, round_up
 from stampede.networks.network import Network
 from stampede.settings.config import Optimizer
 from stampede.shared import SharedArrays
@@ -19,15 +19,17 @@ class FlatWeights:
         self.network = network
         parameters = list(network.parameters())
         ends = np.cumsum([round_up(parameter.numel(), LANES) for parameter in parameters]).tolist()
-        self.weights = torch.zeros(round_up(ends[-1], BLOCK), device=network.device)
-        self.gradients = torch.zeros(len(self.weights) if trained else 0, device=network.device)
+        size = round_up(ends[-1], BLOCK)
+        self.weights, self.gradients = (
+            torch.from_numpy(huge_page_zeros(length)).to(network.device) for length in (size, size * trained)
+        )
         for begin, parameter in zip([0, *ends], parameters, strict=False):
             span = slice(begin, begin + parameter.numel())
             parameter.data = self.weights[span].view_as(parameter).copy_(parameter.detach())
             parameter.requires_grad_(trained)
             if trained:
                 parameter.grad = self.gradients[span].view_as(parameter)
-        network.weights_changed()
+        network.take_ownership()
 
     def load(self, weights: np.ndarray | Tensor) -> None:
         self.weights.copy_(torch.as_tensor(weights))

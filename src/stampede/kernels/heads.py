@@ -1,0 +1,47 @@
+"""The output layers for acting, where torch's cost per call would outweigh the arithmetic."""
+
+import numpy as np
+
+from stampede.kernels.compiler import kernel
+
+
+@kernel
+def heads(
+    sums: np.ndarray,
+    score_weights: np.ndarray,
+    score_biases: np.ndarray,
+    value_weights: np.ndarray,
+    value_biases: np.ndarray,
+    is_q: bool,
+    active: np.ndarray,
+    scores: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """ReLU, then scores from the first features and the value from the last. An empty value layer is left out."""
+    actions, first_for_value = len(score_biases), sums.shape[1] - len(value_weights)
+    for row in range(len(sums)):
+        count = np.uintp(0)
+        for unit in range(sums.shape[1]):
+            active[count] = unit
+            count += np.uintp(not sums[row, unit] <= 0)  # lets NaN through
+        value = value_biases[0] if len(value_biases) else np.float32(0)
+        for action in range(actions):
+            scores[row, action] = score_biases[action]
+        for index in range(count):
+            unit = np.intp(active[index])
+            feature = sums[row, unit]
+            if unit < len(score_weights):
+                for action in range(actions):
+                    scores[row, action] += feature * score_weights[unit, action]
+            if unit >= first_for_value:
+                value += feature * value_weights[unit - first_for_value, 0]
+        if is_q:
+            mean, highest = np.float32(0), scores[row, 0]
+            for action in range(actions):
+                mean += scores[row, action] / np.float32(actions)
+                highest = max(highest, scores[row, action])
+            shift = value - mean if len(value_biases) else np.float32(0)
+            for action in range(actions):
+                scores[row, action] += shift
+            value = highest + shift
+        values[row] = value
