@@ -4,6 +4,7 @@ L_t = −A_t·log π(a_t|s_t) + c·(G_t − V(s_t))² − β·H_t        A_t = s
 """
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -35,7 +36,7 @@ class ActorCriticSettings(LossSettings):
 
 
 class ActorCritic(Algorithm):
-    Settings: type[Section] = ActorCriticSettings  # type: ignore[misc]
+    Settings: ClassVar[type[Section]] = ActorCriticSettings
     head = "policy"
     metrics = "value_error", "entropy"
     follows_updates = False  # each actor's gradient is taken at the weights that it acted with

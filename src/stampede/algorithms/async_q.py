@@ -4,7 +4,7 @@ y = r + d·max Q(s′, ·; θ⁻), or the n-step return that ends in it        L
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ class AsyncQSettings(ValueSettings):
 
 
 class AsyncQ(Algorithm):
-    Settings: type[Section] = AsyncQSettings  # type: ignore[misc]
+    Settings: ClassVar[type[Section]] = AsyncQSettings
     head = "q"
     metrics = ("value_error",)
     follows_updates = False

@@ -21,7 +21,7 @@ from stampede.settings.config import Config
 class DQNSettings(TargetSettings):
     target_every: Whole = 10_000
     """Interval between copies of the weights into the target network; 0 for no target network."""
-    batch: Integer = Field(32, ge=1, le=4096)
+    batch: Integer = Field(default=32, ge=1, le=4096)
     """Transitions in an update."""
     update_every: Whole = 4
     """Steps for each update; 0 trains as fast as the hardware allows, on the `batched` runtime."""
@@ -29,7 +29,7 @@ class DQNSettings(TargetSettings):
     """½δ², or Huber's loss."""
     reduction: Reduction = "mean"
     """How the transitions of an update combine."""
-    n_step: Integer = Field(1, ge=1, le=32)
+    n_step: Integer = Field(default=1, ge=1, le=32)
     """Rewards in a target."""
     double: bool = False
     """The network picks the next action and the target network values it."""
@@ -89,7 +89,9 @@ class DQN(Algorithm):
         errors = (targets - predictions.detach()).abs().numpy(force=True)
         self.replay.prioritise(batch, errors)
         self.record("td_error", float(errors.mean()))
-        losses = huber(predictions, targets) if self.settings.loss == "huber" else squared_error(predictions, targets) / 2
+        losses = (
+            huber(predictions, targets) if self.settings.loss == "huber" else squared_error(predictions, targets) / 2
+        )
         if batch.weights is not None:
             losses = losses * tensor(batch.weights)
         return reduce(losses, self.settings.reduction)

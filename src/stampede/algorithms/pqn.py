@@ -15,7 +15,7 @@ from stampede.settings.base import Count, Integer, Section, Share
 
 
 class PQNSettings(Section):
-    epochs: Integer = Field(4, ge=1, le=1000)
+    epochs: Integer = Field(default=4, ge=1, le=1000)
     """Passes over each rollout."""
     minibatches: Count = 4
     """Updates in a pass."""

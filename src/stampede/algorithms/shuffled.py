@@ -15,7 +15,7 @@ from stampede.settings.config import Config
 
 
 class ShuffledSettings(LossSettings):
-    pool: Integer = Field(1024, ge=1, le=65_536)
+    pool: Integer = Field(default=1024, ge=1, le=65_536)
     """Samples gathered before training."""
     batch: Count = 32
     """Samples in an update."""

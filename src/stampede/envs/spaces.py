@@ -53,9 +53,7 @@ class Encoding(Section):
 
     def encode(self, observation: Any) -> np.ndarray:
         if self.kind == "parts":
-            pieces = [
-                part.encode(observation[key]).ravel() / (255 if part.is_bytes else 1) for key, part in self.parts
-            ]
+            pieces = [part.encode(observation[key]).ravel() / (255 if part.is_bytes else 1) for key, part in self.parts]
             return np.concatenate(pieces, dtype=np.float32)
         if self.kind == "categories":
             values = np.ravel(observation) - self.firsts
@@ -64,7 +62,7 @@ class Encoding(Section):
             vector = np.zeros(self.shape, np.float32)
             vector[np.cumsum(self.sizes) - self.sizes + values] = 1
             return vector
-        array = np.asarray(observation, self.dtype)
+        array: np.ndarray = np.asarray(observation, self.dtype)
         if self.kind == "channels-last":
             array = np.moveaxis(array, -1, -3)
         if self.kind != "vector" and [size for size in array.shape if size > 1][-2:] != self._plane:

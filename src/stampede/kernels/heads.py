@@ -8,14 +8,14 @@ from stampede.kernels.compiler import kernel
 @kernel
 def heads(
     sums: np.ndarray,
+    scores: np.ndarray,
+    values: np.ndarray,
     score_weights: np.ndarray,
     score_biases: np.ndarray,
     value_weights: np.ndarray,
     value_biases: np.ndarray,
     is_q: bool,
     active: np.ndarray,
-    scores: np.ndarray,
-    values: np.ndarray,
 ) -> None:
     """ReLU, then scores from the first features and the value from the last. An empty value layer is left out."""
     actions, first_for_value = len(score_biases), sums.shape[1] - len(value_weights)
@@ -28,7 +28,7 @@ def heads(
         for action in range(actions):
             scores[row, action] = score_biases[action]
         for index in range(count):
-            unit = np.intp(active[index])
+            unit = active[index]
             feature = sums[row, unit]
             if unit < len(score_weights):
                 for action in range(actions):

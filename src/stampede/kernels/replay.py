@@ -65,8 +65,9 @@ def _decode(slot: np.void, data: np.ndarray, reference: np.ndarray, frame: np.nd
     _copy(reference, frame)
     for change in range(size // CHANGE_BYTES):
         at = np.uintp(change * CHANGE_BYTES)
-        pixel = np.intp(encoded[at]) | np.intp(encoded[at + np.uintp(1)]) << 8
-        frame[np.uintp(min(pixel, len(frame) - 1))] = encoded[at + np.uintp(2)]
+        pixel = np.int64(encoded[at]) | np.int64(encoded[at + np.uintp(1)]) << 8
+        if pixel < len(frame):
+            frame[np.uintp(pixel)] = encoded[at + np.uintp(2)]
 
 
 @inlined

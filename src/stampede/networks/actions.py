@@ -11,6 +11,6 @@ def select_actions(
     """An action for each row, and the log of the chance that it had. Greedy ties break uniformly."""
     rows, count = scores.shape
     actions, log_probabilities = np.empty(rows, np.int64), np.empty(rows, np.float32)
-    draws = random.random(rows)
+    draws = random.random((rows,))
     select(np.ascontiguousarray(scores), greedy, epsilons, draws, np.empty(count), actions, log_probabilities)
     return actions, log_probabilities

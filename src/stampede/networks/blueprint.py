@@ -88,7 +88,7 @@ class Blueprint:
                 followed_by_relu = any(layer is other for other in network.trunk.modules())
                 gain, spread = math.sqrt(2) if followed_by_relu else 1.0, 1 / math.sqrt(len(matrix))
                 if scheme == "orthogonal":
-                    torch.nn.init.orthogonal_(matrix, gain, generator)  # type: ignore[arg-type]
+                    torch.nn.init.orthogonal_(matrix, gain, generator)
                 elif scheme == "he":
                     matrix.normal_(0, gain * spread, generator=generator)
                 else:

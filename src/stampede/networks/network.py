@@ -12,6 +12,7 @@ from stampede.networks.sparse import ChangedPixels
 from stampede.networks.trunks import ConvolutionalTrunk, PerceptronTrunk
 
 Head = Literal["policy", "q"]
+Prediction = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Outputs(NamedTuple):
@@ -104,17 +105,18 @@ class Network(nn.Module):
         scores, values = self._heads(features)
         return Outputs(scores.view(steps, batch, -1), values.view(steps, batch), states)
 
-    def predict(self, observations: np.ndarray, states: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
+    def predict(self, observations: np.ndarray, states: np.ndarray | None = None) -> Prediction:
         """Scores, values and states as arrays, without gradients."""
         inputs = self.inputs(observations)
         if self._head_arrays is not None and isinstance(inputs, ChangedPixels):
             sums = self.trunk.infer(inputs)  # type: ignore[operator]
             scores, values = np.empty((len(sums), self.actions), np.float32), np.empty(len(sums), np.float32)
-            heads(sums, *self._head_arrays, scores, values)
+            heads(sums, scores, values, *self._head_arrays)
             return scores, values, scores[:, :0]
         with torch.no_grad():
             recurrent = self.tensor(states) if states is not None and self.state_size else None
-            return tuple(output.numpy(force=True) for output in self(inputs, recurrent))
+            outputs = self(inputs, recurrent)
+        return outputs.scores.numpy(force=True), outputs.values.numpy(force=True), outputs.states.numpy(force=True)
 
     def take_ownership(self) -> None:
         """Promise to leave the parameters where they are and to call `weights_changed`, and get faster passes."""
@@ -124,9 +126,14 @@ class Network(nn.Module):
         trunk.owned = True
         self.weights_changed()
         if self.device.type == "cpu" and self.memory is None and trunk.norm is None:
-            arrays = [parameter.detach().numpy() for layer in (self.scores, self.value) if layer for parameter in layer.parameters()]
+            arrays = [
+                parameter.detach().numpy()
+                for layer in (self.scores, self.value)
+                if layer
+                for parameter in layer.parameters()
+            ]
             missing = [np.zeros((0, 1), np.float32), np.zeros(0, np.float32)] * (self.value is None)
-            self._head_arrays = *arrays, *missing, self.head == "q", np.zeros(trunk.features + 1, np.uint32)
+            self._head_arrays = *arrays, *missing, self.head == "q", np.zeros(trunk.features + 1, np.int64)
 
     def weights_changed(self) -> None:
         if isinstance(self.trunk, ConvolutionalTrunk):

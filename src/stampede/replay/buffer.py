@@ -95,8 +95,10 @@ class ReplayBuffer:
         scratch.add(zeros[0], observations, yes, zeros, zeros.astype(np.float32), yes, no, observations)
         scratch.sample(1, 1, 0.0, np.random.default_rng(0))
 
-    def _lane(self, lane: int) -> list[np.ndarray]:
-        return [self._shared[name][lane] for name in ("counters", "slots", "priorities", "free_pages", "data")]
+    def _lane(self, lane: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        shared = self._shared
+        counters, slots, priorities = shared["counters"][lane], shared["slots"][lane], shared["priorities"][lane]
+        return counters, slots, priorities, shared["free_pages"][lane], shared["data"][lane]
 
     def _as_frames(self, observations: np.ndarray) -> np.ndarray:
         leading = observations.shape[: -len(self._frames.shape)]
@@ -150,7 +152,11 @@ class ReplayBuffer:
             return
         lanes, numbers = batch.places.T
         live = (numbers >= self._shared["counters"][lanes, OLDEST]) & np.isfinite(errors)
-        lanes, numbers, priorities = lanes[live], numbers[live], (errors[live] + 1e-6) ** self.settings.priority_exponent
+        lanes, numbers, priorities = (
+            lanes[live],
+            numbers[live],
+            (errors[live] + 1e-6) ** self.settings.priority_exponent,
+        )
         if len(priorities) and priorities.max() > self._shared["ceilings"].max():
             np.maximum.at(self._shared["ceilings"], lanes, priorities)
         self._shared["priorities"][lanes, numbers % self._shared["slots"].shape[1]] = priorities
@@ -169,7 +175,10 @@ class ReplayBuffer:
         """The slots in [lane, (begin, end)], which must be live, with their encoded frames."""
         lanes = []
         for lane, (begin, end) in enumerate(spans.tolist()):
-            slots, data = self._shared["slots"][lane].take(np.arange(begin, end), mode="wrap"), self._shared["data"][lane]
+            slots, data = (
+                self._shared["slots"][lane].take(np.arange(begin, end), mode="wrap"),
+                self._shared["data"][lane],
+            )
             pieces = [data[start : start + size] for start, size in slots[["start", "size"]].tolist()]
             columns = {name: slots[name] for name in ("size", "action", "reward", "flags", "age")}
             lanes.append({"begin": begin, "frames": np.concatenate([data[:0], *pieces]), **columns})

@@ -68,7 +68,9 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except (ValueError, KeyError, IndexError, TypeError, RecursionError, safetensors.SafetensorError) as error:
         if isinstance(error, InputError) and str(path) in str(error):
             raise
-        raise InputError(f"'{path}' is damaged, or is not a Stampede {kind} ({str(error)[:200].rstrip('.')}).") from None
+        raise InputError(
+            f"'{path}' is damaged, or is not a Stampede {kind} ({str(error)[:200].rstrip('.')})."
+        ) from None
 
 
 def load(path: Path, kind: str, version: int) -> dict[str, Any]:
@@ -88,7 +90,9 @@ def load(path: Path, kind: str, version: int) -> dict[str, Any]:
             if metadata.get("stampede") != kind:
                 raise ValueError(f"it holds a {metadata['stampede']}" if "stampede" in metadata else "it has no label")
             if int(metadata["format"]) > version:
-                raise InputError(f"'{path}' has format {metadata['format'][:20]}, from a newer Stampede. Upgrade to open it.")
+                raise InputError(
+                    f"'{path}' has format {metadata['format'][:20]}, from a newer Stampede. Upgrade to open it."
+                )
             arrays = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
         if _checksum(metadata["structure"], arrays) != metadata["crc32"]:
             raise ValueError("its checksum is wrong")

@@ -19,7 +19,9 @@ _LOCK = ".lock"
 def check_is_free(path: Path) -> None:
     try:
         if (path / CONFIG).exists():
-            raise InputError(f"'{path}' already holds a run. Choose another --out, or continue it with `stampede resume`.")
+            raise InputError(
+                f"'{path}' already holds a run. Choose another --out, or continue it with `stampede resume`."
+            )
         if path.exists() and not (path.is_dir() and all(entry.name == _LOCK for entry in path.iterdir())):
             raise InputError(f"'{path}' already exists and is not an empty folder. Choose another --out.")
     except OSError as error:

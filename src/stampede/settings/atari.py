@@ -19,27 +19,27 @@ class Atari(Section):
     """Sets the seven rules below; each can then be changed."""
     sticky: Share = 0.0
     """Chance in each frame that the previous action is repeated."""
-    noops: Integer = Field(30, ge=0, le=1000)
+    noops: Integer = Field(default=30, ge=0, le=1000)
     """A game starts with 1 to this many no-op frames."""
     action_set: Literal["minimal", "full"] = "minimal"
     """The game's own actions, or all 18."""
     life_loss: bool = True
     """A lost life ends the return, in training only."""
-    skip: Integer = Field(4, ge=1, le=100)
+    skip: Integer = Field(default=4, ge=1, le=100)
     """Frames in a step."""
-    skip_spread: Integer = Field(0, ge=0, le=99)
+    skip_spread: Integer = Field(default=0, ge=0, le=99)
     """The skip varies uniformly by up to this many frames either way."""
     frame_cap: Count = 108_000
     """A game is truncated after this many frames."""
-    action_subset: list[Annotated[Integer, Field(ge=0, le=17)]] = Field([], max_length=18)
+    action_subset: list[Annotated[Integer, Field(ge=0, le=17)]] = Field(default=[], max_length=18)
     """Use only these actions, given as indices in the game's minimal set."""
     fire_reset: bool = False
     """Press FIRE after each reset and lost life."""
     preprocessing: Literal["gray", "crop84", "pong80", "diff80"] = "gray"
     """How a screen becomes a frame."""
-    size: Integer = Field(84, ge=16, le=160)
+    size: Integer = Field(default=84, ge=16, le=160)
     """Height and width of a `gray` frame."""
-    stack: Integer = Field(4, ge=1, le=16)
+    stack: Integer = Field(default=4, ge=1, le=16)
     """Frames in an observation."""
     zero_fill: bool = False
     """A game's first observation has zeros before its frame, rather than copies."""

@@ -17,11 +17,11 @@ Filter = Annotated[list[Annotated[Integer, Field(ge=1, le=512)]], Field(min_leng
 class Network(Section):
     trunk: Literal["nips", "nature", "mlp"] = "nips"
     """The layers for images. Vectors, and images too small for the convolutions, always get `mlp`."""
-    convolutions: list[Filter] = Field([], max_length=8)
+    convolutions: list[Filter] = Field(default=[], max_length=8)
     """[filters, kernel, stride] for each layer, in place of the trunk's own."""
-    units: Integer = Field(0, ge=0, le=4096)
+    units: Integer = Field(default=0, ge=0, le=4096)
     """Width of the dense layer after the convolutions; 0 keeps the trunk's own."""
-    mlp: list[Width] = Field([64, 64], min_length=1, max_length=8)
+    mlp: list[Width] = Field(default=[64, 64], min_length=1, max_length=8)
     """Widths of the `mlp` trunk's layers."""
     padding: Literal["valid", "same"] = "valid"
     """`same` gives ⌈size/stride⌉ outputs."""
@@ -31,7 +31,7 @@ class Network(Section):
     """LayerNorm before every ReLU."""
     input: Literal["raw", "foreground"] = "raw"
     """Byte images enter as frame ÷ 255, or as (frame − background) ÷ 64."""
-    lstm: Integer = Field(0, ge=0, le=2048)
+    lstm: Integer = Field(default=0, ge=0, le=2048)
     """LSTM cells after the trunk; 0 for none."""
     dueling: bool = False
     """Q = V + A − mean A, each stream with its own last hidden layer."""
@@ -82,7 +82,7 @@ class Returns(Section):
 
 
 class Replay(Section):
-    capacity: Integer = Field(1_000_000, ge=100, le=10**9)
+    capacity: Integer = Field(default=1_000_000, ge=100, le=10**9)
     """Transitions kept, over all actors."""
     warmup: Whole = 1000
     """Steps before learning and the exploration schedule start."""
@@ -95,24 +95,24 @@ class Replay(Section):
 
 
 class Batched(Section):
-    predictors: Integer = Field(2, ge=1, le=64)
+    predictors: Integer = Field(default=2, ge=1, le=64)
     """Roles that run the network for actors, at most one to a process."""
-    trainers: Integer = Field(2, ge=1, le=64)
+    trainers: Integer = Field(default=2, ge=1, le=64)
     """Roles that learn from rollouts, at most one to a process."""
-    prediction_batch: Integer = Field(128, ge=1, le=4096)
+    prediction_batch: Integer = Field(default=128, ge=1, le=4096)
     """Most observations in one prediction."""
-    queue: Integer = Field(100, ge=1, le=10_000)
+    queue: Integer = Field(default=100, ge=1, le=10_000)
     """Actors' rollouts that may wait for a trainer before actors block; at least one for each actor."""
-    gather: Integer = Field(1, ge=1, le=4096)
+    gather: Integer = Field(default=1, ge=1, le=4096)
     """Actors' rollouts that a trainer joins before learning from them."""
-    gpu_memory_share: Positive = Field(1.0, le=1)
+    gpu_memory_share: Positive = Field(default=1.0, le=1)
     """The most of the GPU's memory that the run may take."""
 
 
 class Evaluating(Selection):
     every: Whole = 0
     """Steps between evaluations beside training; 0 for none."""
-    games: Integer = Field(10, ge=1, le=100_000)
+    games: Integer = Field(default=10, ge=1, le=100_000)
     """Games in an evaluation."""
     steps: Whole = 0
     """If above 0, an evaluation plays this many steps instead, and at least one whole game."""
@@ -130,7 +130,7 @@ class Checkpoints(Section):
     """Time between checkpoints. The first comes after 30 seconds at most."""
     steps: Whole = 0
     """If above 0, also save every this many steps."""
-    keep: Integer = Field(3, ge=1, le=100_000)
+    keep: Integer = Field(default=3, ge=1, le=100_000)
     """How many of the newest checkpoints are kept."""
 
 
@@ -143,11 +143,11 @@ class Config(Section):
     """Supplies every setting that is not given."""
     runtime: Literal["local", "hogwild", "batched"] = "hogwild"
     """Where acting and learning run."""
-    workers: Integer = Field(1, ge=1, le=1024)
+    workers: Integer = Field(default=1, ge=1, le=1024)
     """Processes; by default one for each usable core."""
     device: Literal["cpu", "cuda", "mps", "auto"] = "cpu"
     """Where the `batched` runtime keeps the network."""
-    seed: Integer = Field(0, ge=0, lt=2**63)
+    seed: Integer = Field(default=0, ge=0, lt=2**63)
     """Seeds the weights, the games and the actions."""
     steps: Count | None = None
     """Stop after this many steps, summed over actors."""
@@ -157,11 +157,11 @@ class Config(Section):
     """Stop when the mean raw score of recent games reaches this."""
     horizon: Count = 10_000_000
     """Steps over which schedules run."""
-    actors: Integer = Field(16, ge=1, le=4096)
+    actors: Integer = Field(default=16, ge=1, le=4096)
     """Environments played at once, over all workers."""
-    min_actors_per_worker: Integer = Field(0, ge=0, le=256)
+    min_actors_per_worker: Integer = Field(default=0, ge=0, le=256)
     """If above 0, actors are added until every worker has this many."""
-    rollout: Integer = Field(5, ge=1, le=10_000)
+    rollout: Integer = Field(default=5, ge=1, le=10_000)
     """Steps that each actor takes between rounds of learning."""
     patience: Positive = 300.0
     """Seconds after which a silent worker counts as hung."""

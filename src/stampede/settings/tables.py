@@ -57,7 +57,11 @@ def read_toml(path: Path) -> dict[str, Any]:
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
-        hint = ' Text and counts such as "10M" need quotes.' if "after a statement" in str(error) or "Invalid value" in str(error) else ""
+        hint = (
+            ' Text and counts such as "10M" need quotes.'
+            if "after a statement" in str(error) or "Invalid value" in str(error)
+            else ""
+        )
         raise InputError(f"'{path}' is not valid TOML: {str(error)[:200]}.{hint}") from None
 
 

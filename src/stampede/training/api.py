@@ -124,7 +124,9 @@ def resume(
             if seconds is not None and config.seconds is not None:
                 config = config.model_copy(update={"seconds": elapsed + config.seconds})
             _check_has_budget(_bounded(config), done, elapsed, reached and not budget)
-        return run_session(_bounded(config), task, Resumption(folder, chosen, state), open_progress(progress), started_at)
+        return run_session(
+            _bounded(config), task, Resumption(folder, chosen, state), open_progress(progress), started_at
+        )
 
 
 def _bounded(config: Config) -> Config:

@@ -56,7 +56,9 @@ def assemble(config: Config, task: Task, placement: Placement, saved: dict[str, 
     if saved is not None:
         Interface.read(saved["interface"]).check_matches(interface)
         reference = saved["reference"].reshape(reference.shape)
-    blueprint = blueprint_for(interface, config.network, algorithm.head, reference if frames.dtype == np.uint8 else None)
+    blueprint = blueprint_for(
+        interface, config.network, algorithm.head, reference if frames.dtype == np.uint8 else None
+    )
     spare = FlatWeights(blueprint.initialised(config.seed), trained=False)
 
     schedule = None

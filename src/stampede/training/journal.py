@@ -158,5 +158,6 @@ class Journal:
         }
 
     def close(self) -> None:
-        for log in *self._tables.values(), self._events:
-            log.close()
+        self._events.close()
+        for table in self._tables.values():
+            table.close()

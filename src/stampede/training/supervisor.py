@@ -40,7 +40,11 @@ class Supervisor:
         """Workers can take up their games and generators only if this has not changed."""
         config = self._config
         return {
-            "number of workers": [config.runtime, len(self._casting.placement.seats), len(self._casting.placement.groups)],
+            "number of workers": [
+                config.runtime,
+                len(self._casting.placement.seats),
+                len(self._casting.placement.groups),
+            ],
             "set of roles": [config.device != "cpu", bool(config.evaluation.every), config.actors],
             "version of ale-py": version("ale-py") if config.atari else None,
         }

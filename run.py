@@ -1,0 +1,93 @@
+#!/usr/bin/env python3
+"""Set up a private environment in .venv, then run Stampede or its tests. It needs only Python.
+
+python run.py train pong --until-score 18    any `stampede` command
+python run.py test [PYTEST ARGUMENTS]        the linters and the tests
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+PYTHON = str(BIN / ("python.exe" if os.name == "nt" else "python"))
+
+TORCH = "torch==2.13.0"
+CPU_WHEELS = "https://download.pytorch.org/whl/cpu"
+
+
+def succeeds(*command: str, quiet: bool = False) -> bool:
+    output = subprocess.DEVNULL if quiet else sys.stderr
+    return subprocess.call(command, cwd=ROOT, stdout=output, stderr=output) == 0
+
+
+def pip_install(*arguments: str, quiet: bool = False) -> bool:
+    return succeeds(PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments, quiet=quiet)
+
+
+def install_cpu_torch() -> None:
+    """On Linux, PyPI's build brings gigabytes of CUDA. A torch that is already installed is kept."""
+    has_torch = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
+    if sys.platform != "linux" or succeeds(PYTHON, "-c", has_torch):
+        return
+    # First any wheels that pip is set up to find on disk, then PyTorch's own index.
+    for source in ["--no-index"], ["--index-url", CPU_WHEELS, "--retries", "1"]:
+        if pip_install("--no-deps", *source, f"{TORCH}+cpu", quiet=True):
+            return
+    print("No CPU build of PyTorch could be had, so the much larger default build is used.", file=sys.stderr)
+
+
+def set_up(extras: str) -> None:
+    stamp = VENV / f"stampede{extras}.installed"
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"Setting up {VENV}. This takes a minute or two, once.", file=sys.stderr)
+    if not (Path(PYTHON).exists() and succeeds(PYTHON, "-m", "pip", "--version", quiet=True)):
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    install_cpu_torch()
+    if not pip_install("--editable", f".{extras}"):
+        sys.exit("The installation failed; pip's message is above.")
+    stamp.write_text(wanted)
+
+
+def test(arguments: list[str]) -> int:
+    linters = [
+        [PYTHON, "-m", "ruff", "check"],
+        [PYTHON, "-m", "ruff", "format", "--check"],
+        [PYTHON, "-m", "mypy"],
+        [str(BIN / "lint-imports")],
+    ]
+    for command in [*([] if arguments else linters), [PYTHON, "-m", "pytest", *(arguments or ["-n", "2"])]]:
+        status = subprocess.call(command, cwd=ROOT)
+        if status:
+            return status
+    return 0
+
+
+def main() -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("Stampede needs Python 3.11 or later.")
+    if sys.argv[1:2] == ["test"]:
+        set_up("[dev]")
+        return test(sys.argv[2:])
+    set_up("")
+    command = [PYTHON, "-m", "stampede", *sys.argv[1:]]
+    if os.name != "nt":
+        os.execv(PYTHON, command)
+    process = subprocess.Popen(command)
+    while process.returncode is None:
+        try:
+            process.wait()
+        except KeyboardInterrupt:  # the command got it too, and is saving
+            continue
+    return process.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())

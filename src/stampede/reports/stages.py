@@ -1,0 +1,118 @@
+"""Pictures of each preprocessing stage, from the screen to the network's input."""
+
+import io
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from stampede.envs.atari import AtariEnvironment
+from stampede.envs.task import Task, median_image, unknown_environment
+from stampede.errors import InputError
+from stampede.runs.archive import write_atomically
+from stampede.settings.config import Config
+
+_HEIGHT, _MARGIN, _CAPTION = 336, 14, 26
+_PAPER, _INK = (245, 245, 245), (20, 20, 20)
+_STEPS_BEFORE_PICTURE = 200
+
+Panel = tuple[str, np.ndarray]
+
+
+def _signed(difference: np.ndarray, full_scale: int) -> np.ndarray:
+    """Mid-gray is zero."""
+    return (128 + difference * 127 / full_scale).clip(0, 255).astype(np.uint8)
+
+
+def _panels(env: AtariEnvironment, config: Config, background: np.ndarray) -> list[list[Panel]]:
+    stack, settings = env.observation, env.settings
+    newest = stack[-1].astype(np.int16)
+    pooling = "maximum of two screens" if env.frames.screens_pooled == 2 else "one screen"
+    stages = [
+        ("1. screen", env.emulator.getScreenRGB()),
+        (f"2. {pooling}", env.frames.pooled),
+        (f"3. frame: {settings.preprocessing}, {stack.shape[2]} x {stack.shape[1]}", stack[-1]),
+    ]
+    if settings.preprocessing == "diff80":
+        stages.append(("4. input: frame - previous frame", _signed(newest - stack[-2], 255)))
+    elif config.network.input == "foreground":
+        stages.append(("4. input: frame - background", _signed(newest - background, 64)))
+    else:
+        changed = np.where(newest != background, 255, 0).astype(np.uint8)
+        stages.append((f"4. pixels off the background: {np.mean(changed > 0):.1%}", changed))
+    ages = range(min(len(stack), 4) - 1, -1, -1)
+    return [
+        stages,
+        [(f"stack: {age} step{'s' * (age > 1)} ago" if age else "stack: now", stack[-1 - age]) for age in ages],
+    ]
+
+
+def _draw(rows: list[list[Panel]]) -> Image.Image:
+    pitch, row_pitch = _HEIGHT + _MARGIN, _HEIGHT + _CAPTION + _MARGIN
+    picture = Image.new("RGB", (max(map(len, rows)) * pitch + _MARGIN, len(rows) * row_pitch + _MARGIN), _PAPER)
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(16)
+    for row, panels in enumerate(rows):
+        for column, (caption, pixels) in enumerate(panels):
+            left, top = _MARGIN + column * pitch, _MARGIN + row * row_pitch
+            size = round(pixels.shape[1] * _HEIGHT / pixels.shape[0]), _HEIGHT
+            pen.text((left, top), caption, _INK, font)
+            picture.paste(Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST), (left, top + _CAPTION))
+    return picture
+
+
+def _play(config: Config) -> Iterator[list[list[Panel]]]:
+    """The stages after each step of random play."""
+    if config.atari is None:
+        raise InputError(f"{unknown_environment(config.env)} Only Atari games have preprocessing stages.")
+    task, seed = Task.find(config.env, config.atari), np.random.SeedSequence(config.seed)
+    background = median_image(task.survey(seed)[1])[-1]
+    env, random = AtariEnvironment(task.name, config.atari, seed, training=False), np.random.default_rng(seed)
+    env.reset()
+    while True:
+        if env.step(int(random.integers(len(env.actions)))).game_over:
+            env.reset()
+        yield _panels(env, config, background)
+
+
+def save_picture(config: Config, path: Path) -> None:
+    if path.suffix.lower() != ".png":
+        raise InputError(f"The picture is a PNG file, so its name must end in .png, unlike '{path}'.")
+    content = io.BytesIO()
+    _draw(next(islice(_play(config), _STEPS_BEFORE_PICTURE, None))).save(content, "PNG")
+    try:
+        write_atomically(path, content.getvalue())
+    except OSError as error:
+        raise InputError(f"Cannot write '{path}': {error.strerror}.") from None
+
+
+def show_live(config: Config) -> None:
+    """Play in a window at the game's own speed, until it is closed or Escape is pressed."""
+    steps = _play(config)
+    picture = _draw(next(steps))
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    try:
+        import pygame
+    except ImportError:
+        raise InputError(
+            'A live window needs pygame. In the Stampede folder, run: pip install ".[play]". Or use --out frames.png.'
+        ) from None
+    try:
+        pygame.display.init()
+        if pygame.display.get_driver() in ("offscreen", "dummy") and "SDL_VIDEODRIVER" not in os.environ:
+            raise pygame.error("there is no display")
+        window, clock = pygame.display.set_mode(picture.size, pygame.RESIZABLE | pygame.SCALED), pygame.time.Clock()
+        pygame.display.set_caption(f"{config.env}: preprocessing stages (Escape closes)")
+        for rows in steps:
+            for event in pygame.event.get():
+                if event.type == pygame.QUIT or (event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE):
+                    return
+            window.blit(pygame.image.frombytes(_draw(rows).tobytes(), picture.size, "RGB"), (0, 0))
+            pygame.display.flip()
+            clock.tick(60 / (config.atari.skip if config.atari else 4))
+    except pygame.error as error:
+        raise InputError(f"Cannot open a window: {error}. Use --out frames.png.") from None
+    finally:
+        pygame.quit()
