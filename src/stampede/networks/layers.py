@@ -21,7 +21,7 @@ class Convolution(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if any(self.geometry.padding):
             images = functional.pad(images, self.geometry.padding)
-        weight = self.weight.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
+        weight = self.weight.permute(3, 2, 0, 1).contiguous()
         maps = functional.conv2d(images, weight, self.bias, self.geometry.stride)
         if self.norm is not None:
             maps = self.norm(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

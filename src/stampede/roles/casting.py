@@ -105,11 +105,16 @@ class Casting:
         config, share = self.config, self.config.batched.gpu_memory_share
         if config.device != "cpu" and share < 1:
             getattr(torch, config.device).set_per_process_memory_fraction(share)
+        network, example = self._network(), self.blueprint.usual_observation()[None]
         kind = Learner if config.device == "cpu" else DeviceLearner
-        learner = kind(self._network(), self.parameters, self.tally, config)
+        learner = kind(
+            FlatWeights(network, trained=True), self.parameters, self.tally, config.optimizer, config.horizon
+        )
         if self.target_schedule is not None and trains_on:
             learner.keep_target(self._network(), self.target_schedule, copies_it=0 in trains_on)
-        learner.warm_up(self.blueprint.usual_observation())
+        network.predict(example)
+        network(network.inputs(example)).scores.sum().backward()
+        learner.warm_up()
         return learner
 
     def _algorithm(self, learner: Learner, number: int) -> Algorithm:

@@ -39,6 +39,8 @@ def resolve(layers: Sequence[Mapping[str, Any]]) -> Config:
     values = load_preset(preset)
     if any(key in given for key in BUDGET):
         del values["steps"]
+    if "actors" in given:
+        values.pop("min_actors_per_worker", None)
     game = find_game(given["env"])
     if game is None:
         if "atari" in given:

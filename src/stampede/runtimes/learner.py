@@ -16,21 +16,24 @@ from stampede.networks.network import Network
 from stampede.runtimes.optimizers import clip_scale, fused_step, learning_rate, torch_step
 from stampede.runtimes.parameters import FlatWeights, SharedParameters
 from stampede.runtimes.tally import Tally
-from stampede.settings.config import Config
+from stampede.settings.config import Optimizer
 
 
 @dataclass(frozen=True)
 class TargetSchedule:
     every: int
     unit: str  # "steps" or "updates"
+    first_step: int  # steps count from here
 
 
 class Learner:
     """Hogwild (Niu et al. 2011): gradients are taken on a private copy and applied without locks."""
 
-    def __init__(self, network: Network, shared: SharedParameters, tally: Tally, config: Config) -> None:
-        self.network, self.shared, self.tally, self.config = network, shared, tally, config
-        self.own = FlatWeights(network, trained=True)
+    def __init__(
+        self, own: FlatWeights, shared: SharedParameters, tally: Tally, settings: Optimizer, horizon: int
+    ) -> None:
+        self.own, self.network, self.shared, self.tally = own, own.network, shared, tally
+        self._settings, self._horizon = settings, horizon
         self.version = -1  # the update count of the private weights
         self.target: FlatWeights | None = None
 
@@ -39,13 +42,11 @@ class Learner:
         self.target = FlatWeights(network, trained=False)
         self._schedule, self._copies_target, self._target_number = schedule, copies_it, -1
 
-    def warm_up(self, observation: np.ndarray) -> None:
+    def warm_up(self) -> None:
         """Compile or load the kernels now, so that the run's clock and speed leave that out."""
-        self.network(self.network.tensor(observation[None])).scores.sum().backward()
-        self.network.predict(observation[None])
         self.own.gradients.zero_()
         weights, mirror, gradient, mean, square = np.zeros((5, BLOCK), np.float32)
-        fused_step(self.config.optimizer, weights, mirror, gradient, mean, square, 1.0, kernels.norm(gradient), 1)
+        fused_step(self._settings, weights, mirror, gradient, mean, square, 1.0, kernels.norm(gradient), 1)
 
     def pull(self) -> None:
         updates = self.tally.updates
@@ -63,14 +64,14 @@ class Learner:
                 f"The gradient was {norm} at step {self.tally.steps:,}, and was not applied. "
                 "Check the environment's rewards and observations, or lower optimizer.lr."
             )
-        settings, count = self.config.optimizer, self.tally.updates + 1
-        rate = learning_rate(settings, self.tally.steps, self.config.horizon)
+        settings, count = self._settings, self.tally.updates + 1
+        rate = learning_rate(settings, self.tally.steps, self._horizon)
         self._step(clip_scale(settings, norm), rate, count, follow)
         self.tally.add_update()
         self.tally.record("gradient_norm", norm)
         if follow:
             self.version = count
-            self.network.weights_changed()
+            self.own.changed()
             self._follow_target()
 
     def publish(self) -> None:
@@ -82,14 +83,16 @@ class Learner:
     def _step(self, scale: float, rate: float, count: int, follow: bool) -> None:
         shared, mirror = self.shared, self.own.weights.numpy()[: None if follow else 0]
         vectors = shared["weights"], mirror, self.own.gradients.numpy(), shared["mean"], shared["square"]
-        fused_step(self.config.optimizer, *vectors, scale, rate, count)
+        fused_step(self._settings, *vectors, scale, rate, count)
 
     def _follow_target(self) -> None:
         if self.target is None:
             return
         numbers = self.shared["target_number"]
         if self._copies_target:
-            clock = self.tally.updates if self._schedule.unit == "updates" else self.tally.steps - self.config.warmup
+            clock = (
+                self.tally.updates if self._schedule.unit == "updates" else self.tally.steps - self._schedule.first_step
+            )
             if clock // self._schedule.every > numbers[0]:
                 self.publish()
                 self.shared["target"][:] = self.shared["weights"]
@@ -105,10 +108,12 @@ class DeviceLearner(Learner):
 
     _PUBLISH_SECONDS = 1.0
 
-    def __init__(self, network: Network, shared: SharedParameters, tally: Tally, config: Config) -> None:
-        super().__init__(network, shared, tally, config)
+    def __init__(
+        self, own: FlatWeights, shared: SharedParameters, tally: Tally, settings: Optimizer, horizon: int
+    ) -> None:
+        super().__init__(own, shared, tally, settings, horizon)
         self._vectors = {
-            name: torch.tensor(shared[name], device=network.device) for name in ("weights", "mean", "square")
+            name: torch.tensor(shared[name], device=own.weights.device) for name in ("weights", "mean", "square")
         }
         self._published_at = time.monotonic()
 
@@ -128,7 +133,7 @@ class DeviceLearner(Learner):
 
     def _step(self, scale: float, rate: float, count: int, follow: bool) -> None:
         weights, mean, square = self._vectors.values()
-        torch_step(self.config.optimizer, weights, self.own.gradients, mean, square, scale, rate, count)
+        torch_step(self._settings, weights, self.own.gradients, mean, square, scale, rate, count)
         if follow:
             self.own.weights.copy_(weights)
         if time.monotonic() - self._published_at > self._PUBLISH_SECONDS:

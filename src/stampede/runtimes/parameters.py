@@ -1,27 +1,29 @@
 """A network's parameters as one flat vector, and the copy of it that all workers share."""
 
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stampede.kernels.vectors import BLOCK, LANES, huge_page_zeros, round_up
 from stampede.networks.network import Network
 from stampede.settings.config import Optimizer
 from stampede.shared import SharedArrays
 
+Module = TypeVar("Module", bound=nn.Module)
 
-class FlatWeights:
+
+class FlatWeights(Generic[Module]):
     """Re-seats a network's parameters, and optionally their gradients, as views of flat vectors."""
 
-    def __init__(self, network: Network, trained: bool) -> None:
+    def __init__(self, network: Module, trained: bool) -> None:
         self.network = network
         parameters = list(network.parameters())
         ends = np.cumsum([round_up(parameter.numel(), LANES) for parameter in parameters]).tolist()
         size = round_up(ends[-1], BLOCK)
         self.weights, self.gradients = (
-            torch.from_numpy(huge_page_zeros(length)).to(network.device) for length in (size, size * trained)
+            torch.from_numpy(huge_page_zeros(length)).to(parameters[0].device) for length in (size, size * trained)
         )
         for begin, parameter in zip([0, *ends], parameters, strict=False):
             span = slice(begin, begin + parameter.numel())
@@ -29,11 +31,16 @@ class FlatWeights:
             parameter.requires_grad_(trained)
             if trained:
                 parameter.grad = self.gradients[span].view_as(parameter)
-        network.take_ownership()
+        if isinstance(network, Network):
+            network.take_ownership()
 
     def load(self, weights: np.ndarray | Tensor) -> None:
         self.weights.copy_(torch.as_tensor(weights))
-        self.network.weights_changed()
+        self.changed()
+
+    def changed(self) -> None:
+        if isinstance(self.network, Network):
+            self.network.weights_changed()
 
 
 class SharedParameters:

@@ -63,7 +63,7 @@ def assemble(config: Config, task: Task, placement: Placement, saved: dict[str, 
 
     schedule = None
     if isinstance(settings, TargetSettings) and settings.target_every:
-        schedule = TargetSchedule(settings.target_every, settings.target_unit)
+        schedule = TargetSchedule(settings.target_every, settings.target_unit, config.warmup)
     capacity = max(config.batched.queue // config.actors, 1) + 1 if config.runtime == "batched" else 1
     rollout_bytes = blueprint.usual_observation().nbytes * (config.rollout + 1) * config.actors
     vectors = _VECTORS_PER_WORKER * len(placement.seats) + _SHARED_VECTORS

@@ -1,0 +1,49 @@
+"""Hogwild for any torch module: Stampede's shared weights and fused optimisers on their own."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from stampede.errors import InputError
+from stampede.runtimes.learner import Learner
+from stampede.runtimes.parameters import FlatWeights, SharedParameters
+from stampede.runtimes.tally import Tally
+from stampede.settings.config import Optimizer
+
+__all__ = ["SharedOptimizer"]
+
+
+class SharedOptimizer:
+    """Make one from a float32 CPU module, and pass it to each of `workers` processes.
+
+    `settings` are those of a config's `optimizer` table; the learning rate stays constant. Only
+    parameters are shared, not buffers.
+    """
+
+    def __init__(self, module: nn.Module, workers: int, **settings: Any) -> None:
+        self._settings, self._workers = Optimizer.read(settings, "optimizer."), workers
+        initial = FlatWeights(module, trained=True).weights.numpy()
+        self._shared = SharedParameters(initial, self._settings, has_target=False)
+        self._tally = Tally(workers, ["gradient_norm"], None)
+
+    @property
+    def updates(self) -> int:
+        """By all workers so far."""
+        return self._tally.updates
+
+    def attach(self, module: nn.Module, worker: int) -> None:
+        """In a worker: train this module, which is built like the first, as worker number `worker`."""
+        if not 0 <= worker < self._workers:
+            raise InputError(f"Workers are numbered from 0 to {self._workers - 1}, which leaves out {worker}.")
+        self._tally.row = worker
+        self._learner = Learner(FlatWeights(module, trained=True), self._shared, self._tally, self._settings, horizon=1)
+        self._learner.warm_up()
+        self._learner.pull()
+
+    def step(self, loss: Tensor) -> None:
+        """Apply the gradient of `loss` to the shared weights, and bring the attached module up to date."""
+        self._learner.apply(loss, follow=True)
+
+    def copy_to(self, module: nn.Module) -> None:
+        """Give a module the current shared weights."""
+        FlatWeights(module, trained=True).load(self._shared["weights"])

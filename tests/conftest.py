@@ -1,0 +1,34 @@
+import hypothesis
+import pytest
+import torch
+from probes import Delayed
+
+import stampede
+
+torch.set_num_threads(1)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def pong_run(tmp_path_factory):
+    """A finished run that tests may read, or copy to change."""
+    return stampede.train(
+        "pong",
+        steps=200,
+        runtime="local",
+        settings={"actors": 1, "replay.warmup": 50},
+        out=tmp_path_factory.mktemp("pong") / "run",
+        progress=False,
+    )
+
+
+@pytest.fixture(scope="session")
+def probe_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("probe") / "run"
+    return stampede.train(Delayed, preset="a2c", steps=400, out=out, progress=False)

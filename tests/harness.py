@@ -1,0 +1,76 @@
+"""Shortcuts for tests."""
+
+import csv
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import stampede
+from stampede import cli
+from stampede.envs.task import Task, name_of
+from stampede.roles.placement import place
+from stampede.runs.configuration import resolve
+from stampede.runtimes.worker import Job, Worker
+from stampede.settings.atari import Atari
+from stampede.settings.tables import tidy
+from stampede.training.assembly import assemble
+
+
+def train(env, preset, settings=None, **options):
+    return stampede.train(env, preset=preset, settings=settings, progress=False, **options)
+
+
+def command(*arguments):
+    """Run the command in this process and return its exit status."""
+    with mock.patch.object(sys, "argv", ["stampede", *map(str, arguments)]):
+        try:
+            cli.main()
+        except SystemExit as stop:
+            return stop.code or 0
+
+
+def rows(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def atari(rom, seed=0, training=False, **settings):
+    env = Task(rom, Atari(**settings), None).make(np.random.SeedSequence(seed), training)
+    env.reset()
+    return env
+
+
+class Rig:
+    """A run's workers, all in this process, for tests that turn their roles by hand."""
+
+    def __init__(self, env, preset, settings=None):
+        config = resolve([{"env": name_of(env), "preset": preset, "workers": 1}, tidy(settings or {})])
+        task = Task.find(config.env, config.atari, env if callable(env) else None)
+        self.casting = assemble(config, task, place(config), None).casting
+        self.tally, self.shared, self.messages = self.casting.tally, self.casting.parameters, []
+        job = Job(self.tally, self.casting, 60)
+        self.workers = [Worker(job, number, self.messages.append, None) for number in range(len(place(config).seats))]
+        self.role = self.workers[0].roles[0]
+
+    @property
+    def algorithm(self):
+        return self.role._algorithm
+
+    @property
+    def network(self):
+        return self.role._learner.network
+
+    def collect(self):
+        """The first worker's next rollout, without learning from it."""
+        actors, learner = self.role._actors, self.role._learner
+        learner.pull()
+        actors.begin(self.role._rollout)
+        while not actors.advance(*learner.network.predict(*actors.inputs()), learner.version):
+            pass
+        return self.role._rollout

@@ -1,0 +1,137 @@
+"""Small environments whose best behaviour is known."""
+
+import os
+import signal
+import time
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Probe(gymnasium.Env):
+    """Its whole state is a list of numbers, so it can offer snapshots."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.start()
+        return self.observe(), {}
+
+    def snapshot(self):
+        return list(self.state)
+
+    def restore(self, snapshot):
+        self.state = list(snapshot)
+
+
+class Delayed(Probe):
+    """The first action must match a cue, and the reward comes two steps later: it takes bootstrapping."""
+
+    observation_space = spaces.Box(0, 1, (7,))
+    action_space = spaces.Discrete(3)
+
+    def start(self):
+        return [int(self.np_random.integers(3)), 0, 0]
+
+    def observe(self):
+        cue, time, right = self.state
+        return np.eye(7, dtype=np.float32)[cue if time == 0 else 3 + 2 * min(time - 1, 1) + right]
+
+    def step(self, action):
+        cue, time, right = self.state
+        self.state = [cue, time + 1, int(action == cue) if time == 0 else right]
+        return self.observe(), float(2 * right - 1) * (time == 2), time == 2, False, {}
+
+
+class Memory(Probe):
+    """The last action must match a cue that showed only at the start."""
+
+    observation_space = spaces.Box(0, 1, (4,))
+    action_space = spaces.Discrete(2)
+
+    def start(self):
+        return [int(self.np_random.integers(2)), 0]
+
+    def observe(self):
+        cue, time = self.state
+        return np.eye(4, dtype=np.float32)[cue if time == 0 else 1 + min(time, 2)]
+
+    def step(self, action):
+        cue, time = self.state
+        self.state = [cue, time + 1]
+        return self.observe(), (1.0 if action == cue else -1.0) * (time == 2), time == 2, False, {}
+
+
+class Counting(Probe):
+    """Observes 10·game + step. Games last three steps, reward 1, 2, 3, and alternately terminate and truncate."""
+
+    observation_space = spaces.Box(0, 1e6, (1,))
+    action_space = spaces.Discrete(2)
+    state = (-1, 0)
+
+    def start(self):
+        return [self.state[0] + 1, 0]
+
+    def observe(self):
+        return np.array([10 * self.state[0] + self.state[1]], np.float32)
+
+    def step(self, action):
+        game, time = self.state[0], self.state[1] + 1
+        self.state = [game, time]
+        return self.observe(), float(time), time == 3 and game % 2 == 0, time == 3 and game % 2 == 1, {}
+
+
+class Catch(Probe):
+    """A ball falls down one of 5 columns in 4 steps, drawn on 84×84 pixels. Catching it scores 1, missing −1."""
+
+    observation_space = spaces.Box(0, 255, (84, 84), np.uint8)
+    action_space = spaces.Discrete(3)
+
+    def start(self):
+        return [int(self.np_random.integers(5)), 0, 2]
+
+    def observe(self):
+        column, row, paddle = self.state
+        frame = np.zeros((84, 84), np.uint8)
+        frame[2 + 16 * row : 14 + 16 * row, 4 + 16 * column : 16 + 16 * column] = 255
+        frame[72:80, 2 + 16 * paddle : 18 + 16 * paddle] = 255
+        return frame
+
+    def step(self, action):
+        column, row, paddle = self.state
+        self.state = [column, row + 1, min(max(paddle + int(action) - 1, 0), 4)]
+        landed = row + 1 == 4
+        return self.observe(), (1.0 if self.state[2] == column else -1.0) * landed, landed, False, {}
+
+
+class Faulty(Delayed):
+    """Goes wrong after 300 steps."""
+
+    def __init__(self, fault):
+        self.fault, self.steps = fault, 0
+
+    def step(self, action):
+        self.steps += 1
+        observation, reward, *rest = super().step(action)
+        if self.steps > 300:
+            if self.fault == "raise":
+                raise ZeroDivisionError("the probe broke")
+            if self.fault == "die":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if self.fault == "hang":
+                time.sleep(1000)
+            reward = float("nan")
+        return observation, reward, *rest
+
+
+def greedy_score(policy, env, games=60):
+    """The mean score of a policy in a plain Gymnasium loop."""
+    total = 0.0
+    for game in range(games):
+        observation, _ = env.reset(seed=game)
+        policy.reset()
+        over = False
+        while not over:
+            observation, reward, terminated, truncated, _ = env.step(policy.act(observation, greedy=True))
+            total, over = total + reward, terminated or truncated
+    return total / games

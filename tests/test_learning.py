@@ -1,0 +1,86 @@
+"""A learning bug is silent, so every algorithm has to solve a probe on every runtime that takes it."""
+
+import pytest
+from harness import rows, train
+from probes import Catch, Delayed, Memory, greedy_score
+
+import stampede
+from stampede.algorithms import known_algorithms
+from stampede.runs.presets import load_preset, preset_names
+
+ADAM = {"optimizer.name": "adam", "optimizer.lr": 3e-3, "optimizer.epsilon": 1e-5, "actors": 8}
+VALUE = {
+    **ADAM,
+    "exploration.mixture": "1:1:0.05:1500",
+    "algorithm.target_every": 100,
+    "algorithm.actors_per_update": 4,
+}
+RECIPES = {
+    "a3c": {**ADAM, "algorithm.actors_per_update": 2},
+    "a2c": ADAM,
+    "ppo": {**ADAM, "rollout": 32},
+    "async-q": VALUE,
+    "async-nstep-q": VALUE,
+    "async-sarsa": VALUE,
+    "pqn": {**ADAM, "rollout": 32, "exploration.mixture": "1:1:0.05:1500"},
+    "impala": {**ADAM, "rollout": 5, "batched.gather": 4},
+    "ga3c-shuffled": {**ADAM, "algorithm.pool": 128, "exploration.mixture": "1:1:0:500"},
+    "fast": {"exploration.mixture": "1:1:0.05:1500", "replay.warmup": 200, "algorithm.target_every": 20},
+}
+
+
+def test_the_recipes_cover_every_algorithm():
+    assert {load_preset(preset)["algorithm"]["name"] for preset in RECIPES} == set(known_algorithms())
+
+
+@pytest.mark.parametrize("runtime", ["local", "hogwild", "batched"])
+@pytest.mark.parametrize("preset", RECIPES)
+def test_every_pairing_learns_or_says_why_not(preset, runtime):
+    options = {"runtime": runtime, "workers": 1 if runtime == "local" else 2, "steps": 6000}
+    settings = {**RECIPES[preset], "batched.queue": 8}
+    if (preset, runtime) == ("async-sarsa", "batched"):
+        with pytest.raises(stampede.InputError, match="action that the actor takes next"):
+            train(Delayed, preset, settings, **options)
+        return
+    run = train(Delayed, preset, settings, **options)
+    assert greedy_score(stampede.load_policy(run), Delayed()) == 1
+
+
+@pytest.mark.parametrize("runtime", ["local", "hogwild"])
+def test_free_running_dqn_is_refused_where_nothing_runs_beside_the_actor(runtime):
+    with pytest.raises(stampede.InputError, match="update_every"):
+        train(Delayed, "dqn-nips", runtime=runtime)
+
+
+@pytest.mark.parametrize(("preset", "runtime"), [("a3c", "local"), ("ppo", "local"), ("impala", "batched")])
+def test_an_lstm_remembers(preset, runtime):
+    run = train(Memory, preset, {**RECIPES[preset], "network.lstm": 16}, runtime=runtime, workers=1, steps=8000)
+    assert greedy_score(stampede.load_policy(run), Memory()) == 1
+
+
+def test_a_feed_forward_network_cannot():
+    run = train(Memory, "a3c", RECIPES["a3c"], runtime="local", steps=8000)
+    assert greedy_score(stampede.load_policy(run), Memory()) < 0.4
+
+
+@pytest.mark.parametrize("preset", ["fast", "async-ppo"])
+def test_the_sparse_path_learns_catch(preset):
+    settings = RECIPES["fast"] if preset == "fast" else {"rollout": 32}
+    run = train(Catch, preset, settings, runtime="local", steps=5000)
+    assert run.network_path == "sparse"
+    assert greedy_score(stampede.load_policy(run), Catch()) > 0.9
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_every_preset_trains_on_pong(preset):
+    values = load_preset(preset)
+    settings = {"actors": min(values["actors"], 2), "rollout": min(values["rollout"], 16)}
+    settings |= {"replay.warmup": 60} if "replay" in values else {}
+    settings |= {"algorithm.pool": 64} if preset == "ga3c-shuffled" else {}
+    # `hogwild` runs the same role as `local`, which saves starting a process.
+    runtime = "batched" if values["runtime"] == "batched" else "local"
+    run = train("pong", preset, settings, runtime=runtime, workers=1, steps=128)
+    assert run.updates > 0
+    assert run.frames == 4 * run.steps
+    assert float(rows(run.path / "metrics.csv")[-1]["gradient_norm"]) > 0
+    assert stampede.load_policy(run).card.preset == preset

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import torch
+from harness import Rig
+from probes import Delayed
+
+from stampede import TrainingError
+from stampede.runtimes.optimizers import fused_step, learning_rate, torch_step
+from stampede.settings.config import Optimizer
+
+
+def run(step, settings, gradients, scale=1.0):
+    weights, mirror, gradient, mean, square = np.zeros((5, gradients.shape[1]), np.float32)
+    mean = mean[: 0 if settings.name == "rmsprop" and not settings.centered else None]
+    for count, row in enumerate(gradients, 1):
+        gradient += row
+        if step is fused_step:
+            fused_step(settings, weights, mirror, gradient, mean, square, scale, settings.lr, count)
+            assert (mirror == weights).all()
+        else:
+            torch_step(settings, *map(torch.from_numpy, (weights, gradient, mean, square)), scale, settings.lr, count)
+        assert not gradient.any()
+    return weights, mean, square
+
+
+@pytest.mark.parametrize("step", [fused_step, torch_step])
+@pytest.mark.parametrize(
+    ("settings", "oracle"),
+    [
+        ({"beta1": 0.5, "epsilon": 1e-2}, lambda p: torch.optim.Adam(p, 0.1, (0.5, 0.999), 1e-2)),
+        ({"name": "radam", "epsilon": 1e-2}, lambda p: torch.optim.RAdam(p, 0.1, eps=1e-2)),
+        (
+            {"name": "rmsprop", "epsilon": 0.01, "epsilon_inside": False},
+            lambda p: torch.optim.RMSprop(p, 0.1, eps=0.01),
+        ),
+        (
+            {"name": "rmsprop", "epsilon_inside": False, "centered": True, "alpha": 0.95},
+            lambda p: torch.optim.RMSprop(p, 0.1, 0.95, centered=True),
+        ),
+    ],
+)
+def test_steps_equal_torchs(step, settings, oracle):
+    gradients = np.random.default_rng(0).normal(size=(20, 128)).astype(np.float32)
+    gradients[5:15, :32] = 0  # idle rows take a shortcut
+    parameter = torch.zeros(128, requires_grad=True)
+    optimizer = oracle([parameter])
+    for row in gradients:
+        parameter.grad = torch.from_numpy(row) * 0.5
+        optimizer.step()
+    weights, _, _ = run(step, Optimizer(lr=0.1, **settings), gradients, scale=0.5)
+    assert weights == pytest.approx(parameter.detach().numpy(), rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.parametrize("step", [fused_step, torch_step])
+def test_rmsprop_puts_epsilon_inside_the_root(step):
+    ones = np.ones((1, 64), np.float32)
+    assert run(step, Optimizer(name="rmsprop", lr=1, epsilon=0.1), ones)[0][0] == pytest.approx(-3.0151, abs=1e-4)
+    centered = Optimizer(name="rmsprop", lr=1, epsilon=0.01, alpha=0.95, centered=True)
+    assert run(step, centered, ones)[0][0] == pytest.approx(-1 / np.sqrt(0.05 - 0.05**2 + 0.01))
+
+
+def test_idle_moments_reach_zero_without_denormals():
+    gradients = np.zeros((135, 64), np.float32)
+    gradients[0] = 1
+    _, mean, square = run(fused_step, Optimizer(beta1=0.5, beta2=0.5), gradients)
+    assert not mean.any()
+    assert not square.any()
+
+
+def test_the_rate_falls_over_the_horizon_and_stays():
+    settings = Optimizer(lr=1, final_lr_share=0.2)
+    assert [learning_rate(settings, steps, 100) for steps in (0, 50, 100, 900)] == pytest.approx([1, 0.6, 0.2, 0.2])
+
+
+def test_every_workers_first_and_second_updates_move_the_shared_weights_as_calculated():
+    rig = Rig(Delayed, "a3c", {"workers": 2, "optimizer.clip": 2, "optimizer.lr": 0.1})
+    learners = [worker.roles[0]._learner for worker in rig.workers]
+    weights, square = rig.shared["weights"].astype(float), np.zeros(len(rig.shared["weights"]))
+    for size, learner in zip([1, 3, -0.5, 4], learners * 2, strict=True):
+        learner.pull()
+        assert learner.own.weights.numpy() == pytest.approx(weights, abs=1e-6)
+        learner.apply(size * learner.network.value.bias.sum(), follow=False)
+        gradient = np.zeros(len(weights))
+        gradient[(learner.network.value.bias.data_ptr() - learner.own.weights.data_ptr()) // 4] = np.clip(size, -2, 2)
+        square = 0.99 * square + 0.01 * gradient**2
+        weights -= 0.1 * gradient / np.sqrt(square + 0.1)
+        assert rig.shared["square"] == pytest.approx(square, abs=1e-6)
+        assert rig.shared["weights"] == pytest.approx(weights, abs=1e-6)
+    assert rig.tally.updates == 4
+
+
+def test_a_gradient_that_is_not_a_number_is_never_applied():
+    rig = Rig(Delayed, "a3c")
+    before = rig.shared["weights"].copy()
+    with pytest.raises(TrainingError, match="nan"):
+        rig.role._learner.apply(rig.network.value.bias.sum() * float("nan"), follow=True)
+    assert (rig.shared["weights"] == before).all()

@@ -1,0 +1,147 @@
+"""The sparse path against dense autograd in float64."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from harness import atari
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from stampede.envs.task import median_image, random_play
+from stampede.networks.blueprint import Blueprint
+from stampede.networks.geometry import Geometry
+from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.runtimes.parameters import FlatWeights
+from stampede.settings.config import Network
+
+
+def assert_close(actual, expected, scale=1e-6):
+    assert (actual - expected).abs().max() <= 1e-4 * max(expected.abs().max(), scale)
+
+
+def assert_matches_dense(trunk, images, rows=None):
+    oracle = copy.deepcopy(trunk).double()
+    trunk.path, oracle.path = "sparse", "dense"
+    upstream = torch.randn(len(images if rows is None else rows), trunk.features, generator=torch.manual_seed(0))
+    expected = oracle(torch.from_numpy(images if rows is None else images[rows]))
+    actual = trunk(torch.from_numpy(images) if rows is None else trunk.find_changes(images)[rows])
+    assert trunk.samples_by_path["dense"] == oracle.samples_by_path["sparse"] == 0
+    assert_close(actual, expected)
+    gradients = torch.autograd.grad(actual, list(trunk.parameters()), upstream)
+    expected_gradients = torch.autograd.grad(expected, list(oracle.parameters()), upstream.double())
+    # A gradient that cancels to nothing is judged by the size of the others.
+    scale = max(gradient.abs().max() for gradient in expected_gradients) / 100 + 1e-6
+    for gradient, expected_gradient in zip(gradients, expected_gradients, strict=True):
+        assert_close(gradient, expected_gradient, scale)
+
+
+@pytest.fixture(scope="module", params=["pong", "enduro"])
+def frames(request):
+    env = atari(request.param)
+    played = random_play(env, len(env.actions), 160, np.random.default_rng(0))
+    return played[::20], median_image(played[:, -1:])
+
+
+def build(frames, head="policy", **settings):
+    return Blueprint(Network(**settings), head, (4, 84, 84), True, 6, background=frames[1]).initialised(0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"trunk": "nips"},
+        {"trunk": "nips", "input": "foreground", "bias": False, "init": "he"},
+        {"trunk": "nips", "padding": "same", "layer_norm": True},
+        {"trunk": "nature", "padding": "same"},
+        {"trunk": "nature", "input": "foreground"},
+    ],
+    ids=str,
+)
+def test_real_frames(frames, settings):
+    assert_matches_dense(build(frames, **settings).trunk, frames[0])
+
+
+layer = st.tuples(st.sampled_from([1, 3, 16, 20, 32]), st.integers(1, 5), st.integers(1, 4))
+
+
+@given(
+    shape=st.tuples(st.integers(1, 4), st.integers(1, 24), st.integers(1, 24)),
+    layers=st.lists(layer, min_size=1, max_size=3),
+    units=st.sampled_from([1, 10, 64, 130]),
+    flags=st.tuples(st.booleans(), st.booleans(), st.booleans(), st.booleans()),
+    density=st.sampled_from([0, 0.02, 0.3, 1]),
+    background=st.sampled_from(["right", "wrong"]),
+    batch=st.integers(1, 9),
+    seed=st.integers(0, 1000),
+)
+def test_any_layers_and_frames(shape, layers, units, flags, density, background, batch, seed):
+    same, bias, layer_norm, has_offset = flags
+    geometries, size = [], shape
+    for filters, kernel, stride in layers:
+        geometries.append(Geometry(*size, filters, kernel, stride, same))
+        size = filters, *geometries[-1].output_size
+        assume(min(size) >= 1)
+    # LayerNorm over a few channels, or over all-zero sums, is too ill-conditioned for float32.
+    layer_norm &= bias and min(units, *(filters for filters, _, _ in layers)) >= 10
+    trunk = ConvolutionalTrunk(geometries, units, scale=1 / 255, bias=bias, layer_norm=layer_norm)
+    random = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    for parameter in trunk.parameters():
+        parameter.data.normal_(0, 0.3)
+    usual, other = random.integers(256, size=(2, *shape), dtype=np.uint8)
+    trunk.set_images(usual if has_offset else None, usual if background == "right" else other)
+    changes = random.integers(1, 256, size=(batch, *shape), dtype=np.uint8) * (random.random((batch, *shape)) < density)
+    assert_matches_dense(trunk, usual + changes)
+
+
+def test_rows_of_a_prepared_batch(frames):
+    assert_matches_dense(build(frames).trunk, frames[0], rows=np.array([5, 0, 5, 2]))
+
+
+def test_owned_networks_add_gradients_in_place_and_follow_new_weights(frames):
+    network, oracle = build(frames, path="sparse"), build(frames, path="dense")
+    flat, expected = FlatWeights(network, trained=True), FlatWeights(oracle, trained=True)
+    images = torch.from_numpy(frames[0])
+    for factor in 1.0, -1.5:
+        for each in flat, expected:
+            each.load(each.weights * factor)
+            # Two graphs are alive at once, and each needs its own buffers.
+            (each.network(images[:5]).scores.sum() + each.network(images[5:]).values.sum()).backward()
+        assert_close(flat.gradients, expected.gradients)
+
+
+def test_an_ordinary_optimiser_trains_it(frames):
+    outputs = []
+    for path in "sparse", "dense":
+        network = build(frames, path=path)
+        optimizer = torch.optim.SGD(network.parameters(), 0.01)
+        for _ in range(3):
+            optimizer.zero_grad()
+            network(torch.from_numpy(frames[0])).values.sum().backward()
+            optimizer.step()
+        outputs.append(network(torch.from_numpy(frames[0])).values.detach())
+    assert_close(*outputs)
+
+
+@pytest.mark.parametrize(("head", "dueling"), [("policy", False), ("q", False), ("q", True)])
+def test_acting_without_torch_agrees(frames, head, dueling):
+    network = build(frames, head, dueling=dueling, path="sparse")
+    expected = build(frames, head, dueling=dueling, path="dense")(torch.from_numpy(frames[0]))
+    FlatWeights(network, trained=False)
+    scores, values, _ = network.predict(frames[0])
+    assert_close(torch.from_numpy(scores), expected.scores)
+    assert_close(torch.from_numpy(values), expected.values)
+
+
+def test_busy_frames_take_the_dense_path(frames):
+    trunk = build(frames).trunk
+    trunk(torch.from_numpy(np.broadcast_to(frames[1], (2, 4, 84, 84)).copy()))
+    trunk(torch.from_numpy(255 - frames[0][:3]))
+    assert trunk.samples_by_path == {"sparse": 2, "dense": 3}
+
+
+def test_images_of_another_shape_are_refused(frames):
+    with pytest.raises(ValueError, match="shape"):
+        build(frames).trunk(torch.zeros(1, 4, 80, 80, dtype=torch.uint8))

@@ -1,0 +1,128 @@
+"""Failing workers and clean stops, with real processes."""
+
+import contextlib
+import functools
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from harness import rows, train
+from probes import Faulty
+
+import stampede
+from stampede import machine
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
+
+
+def workers():
+    return [child for child in psutil.Process().children() if "resource_tracker" not in " ".join(child.cmdline())]
+
+
+@pytest.mark.parametrize(
+    ("fault", "preset", "explanation"),
+    [
+        ("raise", "ga3c", r"(?s)Worker \d failed.*probes.py.*ZeroDivisionError: the probe broke"),
+        ("die", "a3c", r"Worker \d was killed by SIGKILL"),
+        ("hang", "a3c", r"Worker \d has done nothing for \d+ s"),
+        ("nan", "a3c", r"(?s)gradient was nan.*last good checkpoint"),
+    ],
+)
+def test_a_failing_worker_ends_the_run_and_says_why(fault, preset, explanation):
+    settings = {"actors": 2, "patience": 3 if fault == "hang" else 100, "checkpoints.steps": 10}
+    with pytest.raises(stampede.TrainingError, match=explanation):
+        train(functools.partial(Faulty, fault), preset, settings, workers=2 if fault != "nan" else 1, out="run")
+    assert not workers()
+
+
+def start(*arguments):
+    command = [sys.executable, "-m", "stampede", "train", "CartPole-v1", "--out", "run", "--json", *arguments]
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
+    )
+    while not (Path("run/games.csv").exists() and len(rows("run/games.csv")) > 5):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.1)
+    return process, psutil.Process(process.pid).children(recursive=True)
+
+
+def assert_all_gone(children):
+    def running(child):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return child.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + 20
+    while any(map(running, children)):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@pytest.mark.parametrize(
+    ("stop", "preset"), [(signal.SIGINT, "fast"), (signal.SIGTERM, "ga3c"), (signal.SIGTERM, "a2c")]
+)
+def test_a_signal_to_the_whole_group_leaves_a_checkpoint_and_nothing_else(stop, preset):
+    process, children = start("--preset", preset)
+    os.killpg(process.pid, stop)
+    out, err = process.communicate(timeout=60)
+    result = json.loads(out)
+    assert (process.returncode, result["stopped_by"]) == (0, "signal")
+    assert "Traceback" not in err
+    assert "\x1b" not in err
+    assert Path(f"run/checkpoints/step-{result['steps']:010d}/state.safetensors").exists()
+    assert_all_gone(children)
+
+
+def test_a_killed_parent_leaves_no_orphans():
+    process, children = start("--workers", "2")
+    assert len(children) >= 2
+    if sys.platform == "linux":
+        mapped = [region.path for child in children for region in child.memory_maps() if "stampede-" in region.path]
+        assert any(path.startswith("/memfd:") for path in mapped)
+        assert not any(path.startswith("/dev/shm") for path in mapped)
+    process.kill()
+    process.communicate(timeout=60)
+    assert_all_gone(children)
+
+
+def test_a_script_needs_no_main_guard_and_may_define_its_environment():
+    script = """
+import gymnasium, stampede
+from gymnasium.envs.classic_control import CartPoleEnv
+class Noisy(CartPoleEnv):
+    pass
+print("started")
+gymnasium.register("Noisy-v0", Noisy)
+print(stampede.train("Noisy-v0", preset="a3c", workers=1, steps=80, progress=False).steps)
+"""
+    Path("script.py").write_text(script)
+    assert subprocess.check_output([sys.executable, "script.py"], text=True).split() == ["started", "80"]
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/job/step", {"job/cpu.max": "150000 100000", "job/step/cpu.max": "max 100000", "job/memory.max": "1000"}),
+        (
+            "3:cpu,cpuacct:/\n2:memory:/",
+            {
+                "cpu/cpu.cfs_quota_us": "200000",
+                "cpu/cpu.cfs_period_us": "100000",
+                "memory/memory.limit_in_bytes": "1000",
+            },
+        ),
+    ],
+)
+def test_container_limits(membership, files, monkeypatch):
+    for name, text in {"membership": membership, **files}.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    monkeypatch.setattr(machine, "_CGROUPS", Path())
+    monkeypatch.setattr(machine, "_MEMBERSHIP", Path("membership"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert (machine.usable_cores(), machine.usable_memory()) == (2, 1000)
