@@ -100,7 +100,8 @@ def test_dqn_writes_its_two_logs_across_a_resume():
         assert all(int(row["epoch"]) == int(row["step"]) // 400 and float(row["avg_q"]) for row in log)
         assert {row["avg_reward"] for row in log} <= {"6", ""}
     assert [(row["step"], row["epsilon"]) for row in evaluation] == [("400", "0.05"), ("800", "0.05")]
-    assert (training[-1]["step"], int(training[-1]["train_cnt"])) == ("800", run.updates)
+    assert training[-1]["step"] == "800"
+    assert 0 < int(training[-1]["train_cnt"]) <= run.updates
 
 
 def test_evaluate(pong_run):

@@ -20,5 +20,4 @@ def main() -> None:
         status = 2 if isinstance(error, InputError) else 1
     except SystemExit as stop:
         status = stop.code
-    gc.freeze()  # spares the interpreter a last pass over all of them
     sys.exit(status)

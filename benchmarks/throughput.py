@@ -1,0 +1,95 @@
+"""Steps/s on Pong, each against its baseline: bare emulation, Stable-Baselines3, or dense torch."""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ale_py  # noqa: F401  (registers the games)
+import stable_baselines3 as sb3
+import torch
+from common import bare_speed, train, usable_cores, verdict
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.vec_env import VecFrameStack
+
+import stampede
+from stampede.roles.casting import Casting
+from stampede.runtimes.learner import Learner
+
+
+def peer_speed(kind: Any, envs: int, warm_steps: int, steps: int, **options: Any) -> float:
+    torch.set_num_threads(usable_cores())
+    env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", envs, seed=0), 4)
+    model = kind("CnnPolicy", env, device="cpu", **options).learn(warm_steps)
+    start, before = time.perf_counter(), model.num_timesteps
+    model.learn(steps, reset_num_timesteps=False)
+    return (model.num_timesteps - before) / (time.perf_counter() - start)
+
+
+def ppo() -> None:
+    before = bare_speed()
+    ours = train("pong", "--preset", "async-ppo", "--steps", "80k")["steps_per_second"]
+    bare = (before + bare_speed()) / 2
+    # RL Zoo's settings for Atari.
+    zoo = {
+        "n_steps": 128,
+        "n_epochs": 4,
+        "batch_size": 256,
+        "learning_rate": 2.5e-4,
+        "clip_range": 0.1,
+        "ent_coef": 0.01,
+    }
+    peer = peer_speed(sb3.PPO, 8, 1024, 2048, **zoo)
+    print(f"async-ppo {ours:,.0f}, bare emulation {bare:,.0f}, Stable-Baselines3 PPO {peer:,.0f} steps/s")
+    verdict("async-ppo ÷ bare emulation", ours / bare, least=0.5)
+    verdict("async-ppo ÷ Stable-Baselines3 PPO", ours / peer, least=12)
+
+
+class TorchLearner(Learner):
+    """Hogwild as it is usually written: torch's clipping and RMSprop on shared tensors."""
+
+    def apply(self, loss: torch.Tensor, follow: bool) -> None:
+        if not hasattr(self, "optimizer"):
+            weights, square = (torch.from_numpy(self.shared[name]) for name in ("weights", "square"))
+            weights.grad = self.own.gradients
+            self.optimizer = torch.optim.RMSprop([weights], self._settings.lr, self._settings.alpha, 0.1)
+            self.optimizer.state[weights] = {"step": torch.zeros(()), "square_avg": square}
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), self._settings.clip)
+        self.optimizer.step()
+        self.optimizer.zero_grad(set_to_none=False)
+        self.tally.add_update()
+
+
+class TorchCasting(Casting):
+    def _learner(self, trains_on: list[int]) -> Learner:
+        with mock.patch("stampede.roles.casting.Learner", TorchLearner):
+            return Casting._learner(self, trains_on)
+
+
+def a3c() -> None:
+    ours = train("pong", "--preset", "a3c", "--seconds", 15)["steps_per_second"]
+    with tempfile.TemporaryDirectory() as scratch, mock.patch("stampede.training.assembly.Casting", TorchCasting):
+        options = {"settings": {"network.path": "dense"}, "out": Path(scratch, "run"), "progress": False}
+        dense = stampede.train("pong", preset="a3c", seconds=15, **options).steps_per_second
+    print(f"a3c {ours:,.0f}, on dense torch with torch's RMSprop {dense:,.0f} steps/s")
+    verdict("a3c ÷ dense torch", ours / dense, least=2.5)
+
+
+def dqn() -> None:
+    """One actor, the nature network, batch 32, and an update for every four steps on both sides."""
+    flags = "--preset", "dqn-nature-paper", "--seconds", 15
+    ours = train("pong", *flags, replay__warmup=32, batched__queue=4)["steps_per_second"]
+    peer = peer_speed(sb3.DQN, 1, 200, 1200, buffer_size=10_000, learning_starts=100, batch_size=32, train_freq=4)
+    print(f"dqn-nature-paper {ours:,.0f}, Stable-Baselines3 DQN {peer:,.0f} steps/s")
+    verdict("DQN ÷ Stable-Baselines3 DQN", ours / peer, least=5)
+
+
+if __name__ == "__main__":
+    comparisons = {"ppo": ppo, "a3c": a3c, "dqn": dqn}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=comparisons, nargs="+", default=list(comparisons))
+    for name in parser.parse_args().only:
+        comparisons[name]()
