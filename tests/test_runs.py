@@ -183,5 +183,5 @@ def test_a_run_of_format_1_opens_whole():
 def test_an_atari_policy_of_format_1_computes_the_same_scores():
     network = stampede.load_policy(FIXTURES / "format-1-pong.safetensors").network
     observation = (np.arange(4 * 32 * 32) % 251).astype(np.uint8).reshape(1, 4, 32, 32)
-    expected = [0.0] * 6
+    expected = [0.09887, 0.0195, -0.07598, -0.1549, -0.17128, -0.11325]
     assert network.predict(observation)[0][0] == pytest.approx(expected, abs=1e-4)

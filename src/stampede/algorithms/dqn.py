@@ -14,7 +14,7 @@ from stampede.algorithms.base import Algorithm, Context, Reduction, TargetSettin
 from stampede.algorithms.rollout import Rollout
 from stampede.ops.losses import chosen, huber, squared_error
 from stampede.replay.buffer import Batch
-from stampede.settings.base import Integer, Whole
+from stampede.settings.base import Decay, Integer, Whole
 from stampede.settings.config import Config
 
 
@@ -33,6 +33,8 @@ class DQNSettings(TargetSettings):
     """Rewards in a target."""
     double: bool = False
     """The network picks the next action and the target network values it."""
+    action_gap: Decay = 0.0
+    """α of advantage learning (Bellemare et al. 2016): y falls by α·(max Q(s, ·) − Q(s, a))."""
 
 
 class DQN(Algorithm):
@@ -85,7 +87,10 @@ class DQN(Algorithm):
     def loss(self, batch: Batch) -> Tensor:
         tensor = self.network.tensor
         targets = tensor(self._targets(batch))
-        predictions = chosen(self.network(self.network.inputs(batch.observations)).scores, tensor(batch.actions))
+        outputs = self.network(self.network.inputs(batch.observations))
+        predictions = chosen(outputs.scores, tensor(batch.actions))
+        if self.settings.action_gap:
+            targets = targets - self.settings.action_gap * (outputs.values - predictions).detach()
         errors = (targets - predictions.detach()).abs().numpy(force=True)
         self.replay.prioritise(batch, errors)
         self.record("td_error", float(errors.mean()))

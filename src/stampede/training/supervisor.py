@@ -84,7 +84,7 @@ class Supervisor:
                         tally.set_hold(0)
                 stopped_at = tally.steps - casting.first_step, self._session_seconds
                 states = self._crew.hold(finishing=lambda: stopped_by == "steps" and not signals.received)
-                self._journal.log_if_due(self._earlier_seconds + stopped_at[1], is_final=True)
+                self._journal.log_if_due(self._seconds, is_final=True)
                 self._save(states)
         finally:
             self._journal.close()
