@@ -71,6 +71,6 @@ class Rig:
         actors, learner = self.role._actors, self.role._learner
         learner.pull()
         actors.begin(self.role._rollout)
-        while not actors.advance(*learner.network.predict(*actors.inputs()), learner.version):
+        while not actors.advance(*learner.acting.predict(*actors.inputs()), learner.version):
             pass
         return self.role._rollout

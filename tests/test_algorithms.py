@@ -6,6 +6,8 @@ import torch
 from harness import Rig
 from probes import Counting, Delayed
 
+from stampede.runtimes.parameters import FlatWeights
+
 SMALL = {"runtime": "local", "actors": 2, "rollout": 7, "returns.gamma": 0.5}
 
 
@@ -137,7 +139,7 @@ def test_the_target_network_is_copied_on_schedule_for_all_workers():
     for worker in rig.workers:
         learner = worker.roles[0]._learner
         learner.pull()
-        assert (learner.target.weights.numpy() == weights).all()
+        assert (FlatWeights(learner.target, trained=False).weights.numpy() == weights).all()
     assert (weights != initial).any()
 
 
@@ -199,9 +201,10 @@ def test_the_shuffled_pool_trains_once_on_every_sample():
     assert trained != sorted(trained) == [10 * game + step for game in range(8) for step in range(3)]
 
 
-def test_dqn_loss_with_double_n_step_and_priorities():
+@pytest.mark.parametrize("gap", [0, 0.5])
+def test_dqn_loss_with_double_n_step_priorities_and_an_action_gap(gap):
     settings = {"algorithm.n_step": 2, "algorithm.double": True, "algorithm.loss": "squared", "replay.warmup": 1000}
-    rig = Rig(Counting, "fast", {**SMALL, **settings, "replay.priority_exponent": 0.5})
+    rig = Rig(Counting, "fast", {**SMALL, **settings, "replay.priority_exponent": 0.5, "algorithm.action_gap": gap})
     assert not list(rig.algorithm.losses(rig.collect()))
     replay, target, random = rig.casting.replay, rig.algorithm.context.target, np.random.default_rng(0)
     shake(target)
@@ -209,10 +212,11 @@ def test_dqn_loss_with_double_n_step_and_priorities():
     batch = replay.sample(64, 2, 0.0, random)
     windows = {0: (2, 2, 0.25), 1: (3.5, 0, 0), 2: (3, 0, 0), 10: (2, 12, 0.25), 11: (3.5, 13, 0.25), 12: (3, 13, 0.5)}
     errors = []
-    for observation, action in zip(batch.observations, batch.actions, strict=True):
+    for observation, action in zip(np.asarray(batch.observations), batch.actions, strict=True):
         rewards, following, discount = windows[observation[0]]
         value = outputs(target, [following])[0][outputs(rig.network, [following])[0].argmax()]
-        errors.append(rewards + discount * value - outputs(rig.network, observation)[0][action])
+        q = outputs(rig.network, observation)[0]
+        errors.append(rewards + discount * value - gap * (q.max() - q[action]) - q[action])
     assert batch.weights.min() < batch.weights.max() == 1
     assert rig.algorithm.loss(batch).item() == pytest.approx(np.mean(batch.weights * np.square(errors) / 2), rel=1e-4)
     stored = replay.state()["priorities"][batch.places[:, 0], batch.places[:, 1]]

@@ -4,7 +4,7 @@ import torch
 from harness import Rig
 from probes import Delayed
 
-from stampede import TrainingError
+from stampede import InputError, TrainingError
 from stampede.runtimes.optimizers import fused_step, learning_rate, torch_step
 from stampede.settings.config import Optimizer
 
@@ -28,6 +28,7 @@ def run(step, settings, gradients, scale=1.0):
     ("settings", "oracle"),
     [
         ({"beta1": 0.5, "epsilon": 1e-2}, lambda p: torch.optim.Adam(p, 0.1, (0.5, 0.999), 1e-2)),
+        ({"weight_decay": 0.3, "epsilon": 1e-2}, lambda p: torch.optim.AdamW(p, 0.1, eps=1e-2, weight_decay=0.3)),
         ({"name": "radam", "epsilon": 1e-2}, lambda p: torch.optim.RAdam(p, 0.1, eps=1e-2)),
         (
             {"name": "rmsprop", "epsilon": 0.01, "epsilon_inside": False},
@@ -95,3 +96,21 @@ def test_a_gradient_that_is_not_a_number_is_never_applied():
     with pytest.raises(TrainingError, match="nan"):
         rig.role._learner.apply(rig.network.value.bias.sum() * float("nan"), follow=True)
     assert (rig.shared["weights"] == before).all()
+
+
+def test_actors_play_a_moving_average_of_the_weights():
+    rig = Rig(Delayed, "fast", {"workers": 2, "optimizer.average": 2})
+    leader, other = (worker.roles[0]._learner for worker in rig.workers)
+    average = rig.shared["weights"].astype(float)
+    for update in range(1, 12):
+        leader.apply(leader.network.value.bias.sum(), follow=True)
+        average += (rig.shared["weights"] - average) / min(2, 1 + update / 8)
+    other.pull()
+    at = (leader.network.value.bias.data_ptr() - leader.own.weights.data_ptr()) // 4
+    assert rig.shared.acting == pytest.approx(average, abs=1e-6)
+    assert other.network.value.bias.item() < other.acting.value.bias.item() == pytest.approx(average[at])
+
+
+def test_an_on_policy_algorithm_refuses_an_average():
+    with pytest.raises(InputError, match=r"optimizer\.average=0"):
+        Rig(Delayed, "a3c", {"optimizer.average": 10})

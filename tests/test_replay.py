@@ -48,8 +48,9 @@ def play(buffer, lane, steps, random, zero_fill=False, begin=0):
 
 
 def check(batch, transitions, steps):
+    observations, next_observations = np.asarray(batch.observations), np.asarray(batch.next_observations)
     for row, number in enumerate(batch.actions):
-        assert (batch.observations[row] == transitions[number][0]).all()
+        assert (observations[row] == transitions[number][0]).all()
         rewards = []
         for later in range(number, number + steps):
             _, reward, ending, following = transitions[later]
@@ -58,7 +59,7 @@ def check(batch, transitions, steps):
                 break
         assert batch.rewards[row].tolist() == rewards + [0] * (steps - len(rewards))
         assert (batch.lengths[row], batch.terminated[row]) == (len(rewards), ending in ("life", "game"))
-        assert batch.terminated[row] or (batch.next_observations[row] == following).all()
+        assert batch.terminated[row] or (next_observations[row] == following).all()
 
 
 @given(st.integers(0, 1000), st.integers(10, 300), st.integers(1, 5), st.booleans(), st.sampled_from([0, 10**9]))
@@ -148,7 +149,7 @@ def test_a_reader_never_sees_a_slot_that_another_process_is_overwriting():
     while writer.is_alive():
         batch = buffer.sample(2000, 1, 0.0, random) if buffer.added > 500 else time.sleep(0.01)
         if batch is not None:
-            numbers = np.ascontiguousarray(batch.observations[:, :, -4:]).view("<u4")[..., 0]
+            numbers = np.asarray(batch.observations)[:, :, -4:].copy().view("<u4")[..., 0]
             assert (numbers == batch.actions[:, None] - [2, 1, 0]).all()
             assert (batch.rewards[:, 0] == batch.actions).all()
             checked += 1

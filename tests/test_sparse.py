@@ -13,8 +13,9 @@ from stampede.envs.task import median_image, random_play
 from stampede.networks.blueprint import Blueprint
 from stampede.networks.geometry import Geometry
 from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.replay.buffer import FrameFormat, ReplayBuffer
 from stampede.runtimes.parameters import FlatWeights
-from stampede.settings.config import Network
+from stampede.settings.config import Network, Replay
 
 
 def assert_close(actual, expected, scale=1e-6):
@@ -61,6 +62,19 @@ def build(frames, head="policy", **settings):
 )
 def test_real_frames(frames, settings):
     assert_matches_dense(build(frames, **settings).trunk, frames[0])
+
+
+@pytest.mark.parametrize(("zero_fill", "same_background"), [(False, True), (True, True), (False, False)])
+def test_packed_observations_give_what_their_images_give(zero_fill, same_background):
+    played = random_play(atari("pong", zero_fill=zero_fill), 6, 60, np.random.default_rng(0))[:, None]
+    reference = median_image(played[:, 0, -1:])
+    replay = ReplayBuffer(Replay(capacity=100), 1, FrameFormat((4, 84, 84), 4, zero_fill, reference), 10**8)
+    no, zeros = np.zeros((60, 1), bool), np.zeros((60, 1), np.int64)
+    replay.add(zeros[0], played, no, zeros, np.float32(zeros), no, no, played)
+    packed = replay.sample(64, 1, 0.0, np.random.default_rng(0)).observations
+    network = build((None, reference + np.uint8(not same_background)), path="sparse")
+    assert (network.trunk.adopt_changes(packed) is not None) == (same_background and not zero_fill)
+    assert (network.predict(packed)[0] == network.predict(np.asarray(packed))[0]).all()
 
 
 layer = st.tuples(st.sampled_from([1, 3, 16, 20, 32]), st.integers(1, 5), st.integers(1, 4))

@@ -22,6 +22,8 @@ class SharedOptimizer:
 
     def __init__(self, module: nn.Module, workers: int, **settings: Any) -> None:
         self._settings, self._workers = Optimizer.read(settings, "optimizer."), workers
+        if self._settings.average:
+            raise InputError("optimizer.average is for training runs; a SharedOptimizer keeps no average.")
         initial = FlatWeights(module, trained=True).weights.numpy()
         self._shared = SharedParameters(initial, self._settings, has_target=False)
         self._tally = Tally(workers, ["gradient_norm"], None)

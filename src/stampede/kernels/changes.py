@@ -13,29 +13,8 @@ registers while it runs through the group. The arrays of a batch of changes are:
 import numpy as np
 
 from stampede.kernels.compiler import inlined, kernel
-from stampede.kernels.vectors import (
-    BYTE_LANES,
-    LANES,
-    count_bits,
-    differing_bytes,
-    load,
-    lowest_bit,
-    splat,
-    store,
-    where_positive,
-)
-
-
-@inlined
-def changed_bits(images: np.ndarray, image: int, background: np.ndarray, offset: int) -> int:
-    """Which of up to 64 bytes from `offset` on differ between `images[image]` and the background."""
-    size = len(background)
-    if offset + BYTE_LANES <= size:
-        return differing_bytes(images, image * size + offset, background, offset)
-    bits = 0
-    for pixel in range(offset, size):
-        bits |= np.int64(images[image, pixel] != background[pixel]) << (pixel - offset)  # type: ignore[assignment]
-    return bits
+from stampede.kernels.packing import CHANGE_BYTES, change_at, changed_bits
+from stampede.kernels.vectors import BYTE_LANES, LANES, count_bits, load, lowest_bit, splat, store, where_positive
 
 
 @kernel
@@ -48,6 +27,37 @@ def changed_share(images: np.ndarray, background: np.ndarray, most_images: int) 
         for offset in range(0, len(background), BYTE_LANES):
             changed += count_bits(changed_bits(images, image, background, offset))
     return changed / (counted * len(background))
+
+
+@inlined
+def _empty_buckets(
+    image: np.ndarray,
+    background: np.ndarray,
+    scale: float,
+    pixel_rows: np.ndarray,
+    bucket_sizes: np.ndarray,
+    buckets: np.ndarray,
+    group: int,
+    entry: int,
+    origins: np.ndarray,
+    firsts: np.ndarray,
+    rows: np.ndarray,
+    values: np.ndarray,
+) -> tuple[int, int]:
+    """Make a group of each origin's bucket of changed pixels. Return the next free group and entry."""
+    for origin in range(len(bucket_sizes)):
+        if bucket_sizes[origin]:
+            origins[group] = origin
+            firsts[group] = entry
+            group += 1
+            for index in range(bucket_sizes[origin]):
+                pixel = buckets[origin, index]
+                rows[np.uintp(entry)] = pixel_rows[pixel]
+                difference = np.int32(image[pixel]) - np.int32(background[pixel])
+                values[np.uintp(entry)] = np.float32(difference) * np.float32(scale)
+                entry += 1
+            bucket_sizes[origin] = 0
+    return group, entry
 
 
 @kernel
@@ -86,19 +96,49 @@ def find_changes(
             bucket = pixel_origins[pixel]
             buckets[bucket, bucket_sizes[bucket]] = pixel
             bucket_sizes[bucket] += 1
-        for origin in range(len(bucket_sizes)):
-            if bucket_sizes[origin]:
-                origins[group] = origin
-                firsts[group] = entry
-                group += 1
-                for index in range(bucket_sizes[origin]):
-                    pixel = buckets[origin, index]
-                    rows[np.uintp(entry)] = pixel_rows[pixel]
-                    difference = np.int32(images[image, pixel]) - np.int32(background[pixel])
-                    values[np.uintp(entry)] = np.float32(difference) * np.float32(scale)
-                    entry += 1
-                bucket_sizes[origin] = 0
+        group, entry = _empty_buckets(
+            images[image], background, scale, pixel_rows, bucket_sizes, buckets,
+            group, entry, origins, firsts, rows, values,
+        )  # fmt: skip
     starts[len(images)] = group
+    firsts[group] = entry
+
+
+@kernel
+def list_packed_changes(
+    packed: np.ndarray,
+    spans: np.ndarray,
+    background: np.ndarray,
+    scale: float,
+    pixel_origins: np.ndarray,
+    pixel_rows: np.ndarray,
+    shades: np.ndarray,
+    bucket_sizes: np.ndarray,
+    buckets: np.ndarray,
+    starts: np.ndarray,
+    origins: np.ndarray,
+    firsts: np.ndarray,
+    rows: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """`find_changes` for images whose frames are already runs of changes from the background."""
+    group = entry = 0
+    frame_size = len(background) // spans.shape[1]
+    for image in range(len(spans)):
+        starts[image] = group
+        for frame in range(spans.shape[1]):
+            start, previous = spans[image, frame, 0], -1
+            for at in range(start, start + spans[image, frame, 1] - 2, CHANGE_BYTES):
+                position, shade = change_at(packed, at)
+                if previous < position < frame_size:  # whatever a file held, no bucket can overflow
+                    previous, pixel = position, np.uintp(frame * frame_size + position)
+                    shades[pixel], bucket = shade, pixel_origins[pixel]
+                    buckets[bucket, bucket_sizes[bucket]] = pixel
+                    bucket_sizes[bucket] += 1
+        group, entry = _empty_buckets(
+            shades, background, scale, pixel_rows, bucket_sizes, buckets, group, entry, origins, firsts, rows, values
+        )
+    starts[len(spans)] = group
     firsts[group] = entry
 
 

@@ -1,7 +1,8 @@
 """Fused optimiser steps: scale the gradient, update, and clear the gradient in one pass.
 
-All vectors have a length that is a multiple of 64. New weights also go to `mirror`, unless it is
-empty, which saves a worker from copying them back out of shared memory.
+All vectors have a length that is a multiple of 64. Weights first shrink by the share `decay`. New
+weights also go to `mirror`, unless it is empty, which saves a worker from copying them back out of
+shared memory.
 """
 
 from typing import Any
@@ -27,9 +28,14 @@ _TINY = 1e-30
 
 
 @inlined
-def _flushed(moment: Any) -> Any:
-    """Moments of idle weights decay into denormals, which many processors handle very slowly."""
-    return where_positive(absolute(moment) - splat(_TINY), moment)
+def _flushed(vector: Any) -> Any:
+    """Idle weights and their moments decay into denormals, which many processors handle very slowly."""
+    return where_positive(absolute(vector) - splat(_TINY), vector)
+
+
+@inlined
+def _shrunk(weights: Any, decay: float) -> Any:
+    return _flushed(multiply_add(splat(-decay), weights, weights))
 
 
 @kernel
@@ -51,6 +57,7 @@ def adam(
     mean: np.ndarray,
     square: np.ndarray,
     scale: float,
+    decay: float,
     rate: float,
     beta1: float,
     beta2: float,
@@ -65,9 +72,9 @@ def adam(
         store(gradient, offset, splat(0))
         store(mean, offset, m)
         store(square, offset, v)
-        if any_nonzero(m):
+        if decay or any_nonzero(m):
             step = splat(rate) * m / multiply_add(splat(root_factor), sqrt(v), splat(epsilon))
-            store(weights, offset, load(weights, offset) - step)
+            store(weights, offset, _shrunk(load(weights, offset), decay) - step)
         if len(mirror):
             store(mirror, offset, load(weights, offset))
 
@@ -80,6 +87,7 @@ def rmsprop(
     mean: np.ndarray,
     square: np.ndarray,
     scale: float,
+    decay: float,
     rate: float,
     alpha: float,
     inner_epsilon: float,
@@ -96,9 +104,9 @@ def rmsprop(
             store(mean, offset, m)
             v = v - m * m
             v = where_positive(v, v)
-        if any_nonzero(raw):
+        if decay or any_nonzero(raw):
             step = splat(rate) * g / (sqrt(v + splat(inner_epsilon)) + splat(outer_epsilon))
-            store(weights, offset, load(weights, offset) - step)
+            store(weights, offset, _shrunk(load(weights, offset), decay) - step)
             store(gradient, offset, splat(0))
         if len(mirror):
             store(mirror, offset, load(weights, offset))

@@ -1,4 +1,4 @@
-"""The frame ring: each frame stored once, as its differences from a reference where that is smaller.
+"""The frame ring: each frame stored once, packed.
 
 Each actor has a *lane* with one writer. A lane's slots are numbered from 0 for ever; those from
 OLDEST up to COUNT are live, slot n at position n % length. Frame bytes go in pages, and a freed page
@@ -8,10 +8,9 @@ it overwrites anything, and a reader looks at OLDEST again after copying.
 
 import numpy as np
 
-from stampede.kernels.changes import changed_bits
 from stampede.kernels.compiler import inlined, kernel
 from stampede.kernels.ordering import fence
-from stampede.kernels.vectors import BYTE_LANES, count_bits, lowest_bit
+from stampede.kernels.packing import ZEROS, copy, pack
 
 # Columns of a lane's counters.
 COUNT, OLDEST, CURSOR, ROOM, FREE_PAGES, NEW_PAGE, ADDED = range(7)
@@ -23,51 +22,6 @@ SLOT = np.dtype(
     [("start", "i8"), ("size", "i4"), ("action", "i4"), ("reward", "f4"), ("flags", "u1"), ("age", "u1")], align=True
 )
 FRAMES_PER_PAGE = 16
-CHANGE_BYTES = 3  # two for the position and one for the value
-MOST_SPARSE_BYTES = 2**16
-
-
-@inlined
-def _copy(source: np.ndarray, destination: np.ndarray) -> None:
-    for index in range(len(destination)):
-        destination[index] = source[index]
-
-
-@kernel
-def encode(frames: np.ndarray, frame: int, reference: np.ndarray, encoded: np.ndarray) -> int:
-    """Encode `frames[frame]` and return its size. A size equal to the frame's means a plain copy."""
-    size = len(reference)
-    changes = 0
-    for offset in range(0, size, BYTE_LANES):
-        changes += count_bits(changed_bits(frames, frame, reference, offset))
-    if changes * CHANGE_BYTES >= size or size > MOST_SPARSE_BYTES:
-        _copy(frames[frame], encoded)
-        return size
-    at = 0
-    for offset in range(0, size, BYTE_LANES):
-        bits = changed_bits(frames, frame, reference, offset)
-        while bits:
-            pixel = offset + lowest_bit(bits)
-            bits &= bits - 1
-            encoded[at], encoded[at + 1], encoded[at + 2] = pixel & 255, pixel >> 8, frames[frame, pixel]
-            at += CHANGE_BYTES
-    return at
-
-
-@inlined
-def _decode(slot: np.void, data: np.ndarray, reference: np.ndarray, frame: np.ndarray) -> None:
-    """Stays in bounds even on a slot that is being overwritten; the caller then discards the result."""
-    size = min(slot["size"], len(frame))
-    encoded = data[min(slot["start"], len(data) - size) :]
-    if size == len(frame):
-        _copy(encoded, frame)
-        return
-    _copy(reference, frame)
-    for change in range(size // CHANGE_BYTES):
-        at = np.uintp(change * CHANGE_BYTES)
-        pixel = np.int64(encoded[at]) | np.int64(encoded[at + np.uintp(1)]) << 8
-        if pixel < len(frame):
-            frame[np.uintp(pixel)] = encoded[at + np.uintp(2)]
 
 
 @inlined
@@ -111,7 +65,7 @@ def append(
             counters[NEW_PAGE] += 1
         counters[CURSOR], counters[ROOM] = page * page_size, page_size
     start = counters[CURSOR]
-    _copy(encoded, data[start : start + len(encoded)])
+    copy(encoded, data[start : start + len(encoded)])
     counters[CURSOR] += needed
     counters[ROOM] -= needed
     slot = slots[count % len(slots)]
@@ -147,27 +101,40 @@ def append_steps(
         first = firsts[t, column] or counters[COUNT] == 0
         age = 0 if first else min(slots[(counters[COUNT] - 1) % len(slots)]["age"] + 1, newest)
         flags = FIRST * first + TERMINATED * terminated[t, column] + TRUNCATED * truncated[t, column]
-        size = encode(observations[t, column], newest, reference, scratch)
+        size = pack(observations[t, column], newest, reference, scratch)
         action, reward = actions[t, column], np.float64(rewards[t, column])
         append(counters, slots, priorities, free_pages, data, scratch[:size], action, reward, flags, age, priority)
         if truncated[t, column]:
-            size = encode(finals[t, column], newest, reference, scratch)
+            size = pack(finals[t, column], newest, reference, scratch)
             age = min(age + 1, newest)
             append(counters, slots, priorities, free_pages, data, scratch[:size], 0, 0.0, FINAL, age, 0.0)
     counters[ADDED] += len(actions)
 
 
 @inlined
-def _stack(
-    slots: np.ndarray, data: np.ndarray, reference: np.ndarray, number: int, zero_fill: bool, stack: np.ndarray
-) -> None:
+def _gather(
+    slots: np.ndarray,
+    data: np.ndarray,
+    frame_size: int,
+    number: int,
+    zero_fill: bool,
+    batch: np.ndarray,
+    cursor: int,
+    stack: np.ndarray,
+) -> int:
+    """Copy an observation's packed frames to `batch` at the cursor, and return the new cursor.
+
+    This stays in bounds even on a slot that is being overwritten; the caller then discards the result.
+    """
     age = slots[number % len(slots)]["age"]
-    for back in range(len(stack)):
-        frame = stack[len(stack) - 1 - back]
-        if back > age and zero_fill:
-            frame[:] = 0
-        else:
-            _decode(slots[(number - min(back, age)) % len(slots)], data, reference, frame)
+    for frame in range(len(stack)):
+        back = len(stack) - 1 - frame
+        slot = slots[(number - min(back, age)) % len(slots)]
+        size = min(slot["size"], frame_size)
+        copy(data[min(slot["start"], len(data) - size) :], batch[cursor : cursor + size])
+        stack[frame, 0], stack[frame, 1] = cursor, ZEROS if back > age and zero_fill else size
+        cursor += size
+    return cursor
 
 
 @inlined
@@ -204,12 +171,13 @@ def sample(
     slots: np.ndarray,
     priorities: np.ndarray,
     data: np.ndarray,
-    reference: np.ndarray,
+    frame_size: int,
     zero_fill: bool,
     ceiling: float,
     seed: np.ndarray,
     spans: np.ndarray,
     places: np.ndarray,
+    frames: np.ndarray,
     observations: np.ndarray,
     actions: np.ndarray,
     rewards: np.ndarray,
@@ -220,6 +188,8 @@ def sample(
 ) -> bool:
     """Fill a batch from all lanes, or return False if they hold next to nothing usable.
 
+    Packed frames go to `frames`, and the two arrays of observations get their spans.
+
     A uniform draw is kept with chance priority ÷ ceiling. That is exactly proportional, and needs no
     tree that writers would have to lock. A ceiling of 0 keeps every draw.
     """
@@ -229,7 +199,7 @@ def sample(
         spans[lane, 0], spans[lane, 1] = counters[lane, OLDEST], counters[lane, COUNT]
         longest = max(longest, spans[lane, 1] - spans[lane, 0])
     fence()
-    row = unusable = draws = 0
+    row = unusable = draws = cursor = end = 0
     while row < len(actions):
         draws += 1
         if unusable > 1000 + 100 * len(actions) or draws > 1_000_000 * (row + 1):
@@ -247,13 +217,13 @@ def sample(
         lengths[row], terminated[row] = _window(own, number, count, rewards[row])
         if lengths[row]:
             actions[row] = own[number % length]["action"]
-            _stack(own, data[lane], reference, number, zero_fill, observations[row])
+            end = _gather(own, data[lane], frame_size, number, zero_fill, frames, cursor, observations[row])
             following = number if terminated[row] else number + lengths[row]
-            _stack(own, data[lane], reference, following, zero_fill, next_observations[row])
+            end = _gather(own, data[lane], frame_size, following, zero_fill, frames, end, next_observations[row])
         fence()
         if lengths[row] and earliest >= counters[lane, OLDEST]:
             places[row, 0], places[row, 1], drawn_priorities[row] = lane, number, priority
-            row += 1
+            row, cursor = row + 1, end
         else:
             unusable += 1
     return True

@@ -10,6 +10,7 @@ from stampede.kernels.heads import heads
 from stampede.networks.layers import Dense
 from stampede.networks.sparse import ChangedPixels
 from stampede.networks.trunks import ConvolutionalTrunk, PerceptronTrunk
+from stampede.packed import PackedObservations
 
 Head = Literal["policy", "q"]
 Prediction = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -77,10 +78,12 @@ class Network(nn.Module):
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
 
-    def inputs(self, observations: np.ndarray) -> Tensor | ChangedPixels:
+    def inputs(self, observations: np.ndarray | PackedObservations) -> Tensor | ChangedPixels:
         """A batch in the form that is quickest to take rows from and pass in, time and again."""
-        changes = self.trunk.find_changes(observations) if isinstance(self.trunk, ConvolutionalTrunk) else None
-        return changes or self.tensor(observations)
+        trunk = self.trunk if isinstance(self.trunk, ConvolutionalTrunk) else None
+        if isinstance(observations, PackedObservations):
+            return (trunk and trunk.adopt_changes(observations)) or self.inputs(np.asarray(observations))
+        return (trunk and trunk.find_changes(observations)) or self.tensor(observations)
 
     def forward(self, observations: Tensor | ChangedPixels, states: Tensor | None = None) -> Outputs:
         """One step for a batch. Without `states`, an LSTM starts from zeros."""
@@ -105,7 +108,7 @@ class Network(nn.Module):
         scores, values = self._heads(features)
         return Outputs(scores.view(steps, batch, -1), values.view(steps, batch), states)
 
-    def predict(self, observations: np.ndarray, states: np.ndarray | None = None) -> Prediction:
+    def predict(self, observations: np.ndarray | PackedObservations, states: np.ndarray | None = None) -> Prediction:
         """Scores, values and states as arrays, without gradients."""
         inputs = self.inputs(observations)
         if self._head_arrays is not None and isinstance(inputs, ChangedPixels):

@@ -25,6 +25,7 @@ from stampede.networks.sparse_layers import (
     SparseConvolution,
     SparseDense,
 )
+from stampede.packed import PackedObservations
 
 
 class _Tape:
@@ -84,15 +85,24 @@ class SparsePath:
         self._spare_tapes: list[_Tape] = []
         self._spare_pixels: list[Any] = []
         self._prepared = False
+        self._matching_reference: np.ndarray | None = None
 
     def changed_share(self, images: np.ndarray) -> float:
         return changed_share(images, self._background, 4)
 
+    def has_background(self, reference: np.ndarray) -> bool:
+        """Whether every frame of the background is this one."""
+        if reference is not self._matching_reference:
+            if (self._background.reshape(-1, reference.size) != reference.ravel()).any():
+                return False
+            self._matching_reference = reference
+        return True
+
     def forget_weights(self) -> None:
         self._prepared = False
 
-    def find_changes(self, images: np.ndarray) -> ChangedPixels:
-        """`images` is [batch, pixels]."""
+    def find_changes(self, images: np.ndarray | PackedObservations) -> ChangedPixels:
+        """An array is [batch, pixels]. Packed frames must be runs of changes from the background."""
         loan = _Loan(self._spare_pixels, len(images), self._pixels.allocate)
         self._pixels.find(images, self._background, loan.buffers)
         return ChangedPixels(loan, np.arange(len(images)))

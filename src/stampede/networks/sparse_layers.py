@@ -16,6 +16,7 @@ from stampede.kernels import changes, convolution, dense
 from stampede.kernels.vectors import BLOCK, BYTE_LANES, LANES, aligned_zeros, round_up
 from stampede.networks.geometry import Geometry
 from stampede.networks.layers import Convolution, Dense
+from stampede.packed import PackedObservations
 
 GradientOf = Callable[[Tensor], np.ndarray]  # the array that collects a parameter's gradient
 
@@ -52,13 +53,18 @@ class Pixels:
         self._bucket_sizes = np.zeros(origins.max() + 1, np.uint32)
         self._buckets = np.zeros((len(self._bucket_sizes), geometry.packed_shape[0]), np.uint32)
         self._chunks = np.zeros((len(self._rows) // BYTE_LANES + 2, 2), np.int64)
+        self._shades = np.zeros(len(self._rows), np.uint8)
 
     def allocate(self, samples: int) -> Changes:
         return Changes(samples, len(self._bucket_sizes), len(self._rows), differentiable=False)
 
-    def find(self, images: np.ndarray, background: np.ndarray, found: Changes) -> None:
-        tables = self._origins, self._rows, self._chunks, self._bucket_sizes, self._buckets
-        changes.find_changes(images, background, self._scale, *tables, *found.arrays)
+    def find(self, images: np.ndarray | PackedObservations, background: np.ndarray, found: Changes) -> None:
+        tables = background, self._scale, self._origins, self._rows
+        outputs = self._bucket_sizes, self._buckets, *found.arrays
+        if isinstance(images, PackedObservations):
+            changes.list_packed_changes(images.data, images.spans, *tables, self._shades, *outputs)
+        else:
+            changes.find_changes(images, *tables, self._chunks, *outputs)
 
 
 class Cells:

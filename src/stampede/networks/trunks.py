@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from stampede.networks.geometry import Geometry
 from stampede.networks.layers import Convolution, Dense
 from stampede.networks.sparse import ChangedPixels, SparsePath
+from stampede.packed import PackedObservations
 
 # Above this share of changed pixels dense torch is faster; `benchmarks/network.py` shows the crossing.
 DENSE_ABOVE = 0.25
@@ -103,19 +104,33 @@ class ConvolutionalTrunk(nn.Module):
 
     def find_changes(self, images: np.ndarray) -> ChangedPixels | None:
         """None where the dense path is wanted, is faster, or is the only one that applies."""
-        if self.path == "dense" or images.dtype != np.uint8 or not images.size:
+        sparse = self._usable_path(images.shape[1:], images.dtype) if images.size else None
+        if sparse is None:
+            return None
+        flat = np.ascontiguousarray(images).reshape(len(images), -1)
+        if self.path == "auto" and sparse.changed_share(flat) > DENSE_ABOVE:
+            return None
+        return sparse.find_changes(flat)
+
+    def adopt_changes(self, images: PackedObservations) -> ChangedPixels | None:
+        """None where the images have to be unpacked."""
+        sparse = self._usable_path(images.shape, images.reference.dtype)
+        if sparse is None or not sparse.has_background(images.reference):
+            return None
+        share = images.changed_share()
+        return None if share is None or share > DENSE_ABOVE else sparse.find_changes(images)
+
+    def _usable_path(self, shape: tuple[int, ...], dtype: np.dtype) -> SparsePath | None:
+        if self.path == "dense" or dtype != np.uint8:
             return None
         if self._sparse is None:
             if not self.dense.weight.is_cpu or self.dense.weight.dtype != torch.float32:
                 return None
             layers = [layer for layer in self.convolutions if isinstance(layer, Convolution)]
             self._sparse = SparsePath(layers, self.dense, self.offset, self.background, self.scale)
-        if images.shape[1:] != self._shape:
-            raise ValueError(f"expected images of shape {self._shape}, got {images.shape[1:]}")
-        flat = np.ascontiguousarray(images).reshape(len(images), -1)
-        if self.path == "auto" and self._sparse.changed_share(flat) > DENSE_ABOVE:
-            return None
-        return self._sparse.find_changes(flat)
+        if shape != self._shape:
+            raise ValueError(f"expected images of shape {self._shape}, got {shape}")
+        return self._sparse
 
 
 class PerceptronTrunk(nn.Module):

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stampede.kernels import replay as kernels
+from stampede.kernels.packing import pack
 from stampede.kernels.replay import ADDED, COUNT, OLDEST
+from stampede.packed import PackedObservations
 from stampede.settings.config import Replay
 from stampede.shared import SharedArrays
 
@@ -16,12 +18,12 @@ SHORTEST_LANE = 64  # room for the deepest stack and the longest n-step window
 
 class Batch(NamedTuple):
     places: np.ndarray  # [batch, 2]: lane and slot number
-    observations: np.ndarray
+    observations: PackedObservations
     actions: np.ndarray
     rewards: np.ndarray  # [batch, n], raw, zero beyond the length
     lengths: np.ndarray  # steps from the observation to the next observation
     terminated: np.ndarray
-    next_observations: np.ndarray  # arbitrary where terminated
+    next_observations: PackedObservations  # arbitrary where terminated
     weights: np.ndarray | None  # importance weights, if prioritised
 
 
@@ -36,7 +38,7 @@ class FrameFormat:
         """The mean size that such frames would take."""
         reference = self.reference.ravel().view(np.uint8)
         flat, scratch = frames.reshape(len(frames), -1).view(np.uint8), np.empty_like(reference)
-        return float(np.mean([kernels.encode(flat, index, reference, scratch) for index in range(len(flat))]))
+        return float(np.mean([pack(flat, index, reference, scratch) for index in range(len(flat))]))
 
 
 def bookkeeping_bytes(capacity: int) -> int:
@@ -87,13 +89,15 @@ class ReplayBuffer:
         slots = int(np.minimum(self.spans[:, 1], self._shared["slots"].shape[1]).sum())
         return pages * kernels.FRAMES_PER_PAGE * len(self._reference) + bookkeeping_bytes(slots)
 
-    def warm_up(self) -> None:
-        """Compile or load the kernels on a scratch buffer."""
+    def warm_up(self) -> PackedObservations:
+        """Compile or load the kernels on a scratch buffer, and return an example of what is sampled."""
         scratch = ReplayBuffer(Replay(capacity=100), 1, self._frames, 0)
-        observations = np.zeros((1, 1, *self._frames.shape), self._frames.reference.dtype)
+        observations = np.full((1, 1, *self._frames.shape), self._frames.reference)
         yes, no, zeros = np.ones((1, 1), np.bool_), np.zeros((1, 1), np.bool_), np.zeros((1, 1), np.int64)
         scratch.add(zeros[0], observations, yes, zeros, zeros.astype(np.float32), yes, no, observations)
-        scratch.sample(1, 1, 0.0, np.random.default_rng(0))
+        batch = scratch.sample(1, 1, 0.0, np.random.default_rng(0))
+        assert batch is not None
+        return batch.observations
 
     def _lane(self, lane: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         shared = self._shared
@@ -127,7 +131,11 @@ class ReplayBuffer:
     def sample(self, size: int, steps: int, progress: float, random: np.random.Generator) -> Batch | None:
         """Windows of up to `steps` steps, in buffers that the next call reuses. None while there are too few."""
         if self._batch is None or self._batch.rewards.shape != (size, steps):
-            first, second = (np.zeros((size, *self._frames.shape), self._frames.reference.dtype) for _ in range(2))
+            frames = self._frames
+            data, spans = np.zeros(2 * size * frames.stack * self.frame_bytes, np.uint8), (2, size, frames.stack, 2)
+            first, second = (
+                PackedObservations(frames.shape, frames.reference, data, half) for half in np.zeros(spans, np.int64)
+            )
             places, actions, lengths = np.zeros((size, 2), np.int64), np.zeros(size, np.int64), np.zeros(size, np.int64)
             rewards, terminated = np.zeros((size, steps), np.float32), np.zeros(size, np.bool_)
             self._batch = Batch(places, first, actions, rewards, lengths, terminated, second, None)
@@ -135,10 +143,10 @@ class ReplayBuffer:
         ceiling = float(shared["ceilings"].max()) if self.settings.priority_exponent else 0.0
         filled = kernels.sample(
             shared["counters"], shared["slots"], shared["priorities"], shared["data"],
-            self._reference, self._frames.zero_fill, ceiling,
+            self.frame_bytes, self._frames.zero_fill, ceiling,
             random.integers(2**64, size=1, dtype=np.uint64), np.empty((len(shared["slots"]), 2), np.int64),
-            batch.places, self._as_frames(batch.observations), batch.actions, batch.rewards, batch.lengths,
-            batch.terminated, self._as_frames(batch.next_observations), priorities,
+            batch.places, batch.observations.data, batch.observations.spans, batch.actions, batch.rewards,
+            batch.lengths, batch.terminated, batch.next_observations.spans, priorities,
         )  # fmt: skip
         if not filled or not ceiling:
             return batch if filled else None

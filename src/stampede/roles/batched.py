@@ -70,7 +70,7 @@ class Predictor(Role):
         observations, states = _joined([channel.question() for channel in asking])
         begins = range(0, len(observations), size)
         outputs = _joined(
-            [learner.network.predict(observations[at : at + size], states[at : at + size]) for at in begins]
+            [learner.acting.predict(observations[at : at + size], states[at : at + size]) for at in begins]
         )
         learner.tally.record("prediction_batch", len(observations) / len(begins), len(begins))
         begin = 0

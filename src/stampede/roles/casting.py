@@ -22,9 +22,10 @@ from stampede.roles.evaluator import Evaluator
 from stampede.roles.learning import ActorLearner
 from stampede.roles.placement import Placement
 from stampede.runtimes.channel import Channel
-from stampede.runtimes.learner import DeviceLearner, Learner, TargetSchedule
+from stampede.runtimes.learner import DeviceLearner, Learner
 from stampede.runtimes.parameters import FlatWeights, SharedParameters
 from stampede.runtimes.tally import Tally
+from stampede.runtimes.trailing import Trail
 from stampede.runtimes.worker import Role, Send
 from stampede.settings.config import Config
 from stampede.shared import Layout
@@ -45,7 +46,7 @@ class Casting:
     blueprint: Blueprint
     algorithm: type[Algorithm]
     algorithm_settings: Any
-    target_schedule: TargetSchedule | None
+    trails: list[Trail]
     placement: Placement
     parameters: SharedParameters
     replay: ReplayBuffer | None
@@ -110,8 +111,9 @@ class Casting:
         learner = kind(
             FlatWeights(network, trained=True), self.parameters, self.tally, config.optimizer, config.horizon
         )
-        if self.target_schedule is not None and trains_on:
-            learner.keep_target(self._network(), self.target_schedule, copies_it=0 in trains_on)
+        for trail in self.trails:
+            if trains_on or trail.name == "average":
+                learner.keep(trail, self._network(), leads=0 in trains_on)
         network.predict(example)
         network(network.inputs(example)).scores.sum().backward()
         learner.warm_up()
@@ -119,11 +121,11 @@ class Casting:
 
     def _algorithm(self, learner: Learner, number: int) -> Algorithm:
         if self.replay is not None:
-            self.replay.warm_up()
+            learner.network.inputs(self.replay.warm_up())
         context = Context(
             config=self.config,
             network=learner.network,
-            target=learner.target.network if learner.target else None,
+            target=learner.target,
             replay=self.replay,
             random=np.random.default_rng(self._seed(_LEARNING, number)),
             steps=lambda: self.tally.steps,

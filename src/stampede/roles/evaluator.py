@@ -51,7 +51,7 @@ class Evaluator(Role):
             return False
         if self._match is None:
             self._mark, self._taken_at = self._latest_mark(), (self._tally.steps, self._tally.updates)
-            self._frozen.load(self._shared["weights"])
+            self._frozen.load(self._shared.acting)
             self._match = self._new_match(self._mark)
         match, now = self._match, time.monotonic()
         deadline = now + min(now - self._idle_since, _LONGEST_TURN_SECONDS)

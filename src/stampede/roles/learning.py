@@ -55,7 +55,7 @@ class ActorLearner(Role):
             return False
         learner.pull()
         actors.begin(self._rollout)
-        while not actors.advance(*learner.network.predict(*actors.inputs()), learner.version):
+        while not actors.advance(*learner.acting.predict(*actors.inputs()), learner.version):
             pass
         if self._algorithm.follows_updates:
             learner.pull()

@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,20 +9,13 @@ from torch import Tensor
 
 from stampede.errors import TrainingError
 from stampede.kernels import optimizers as kernels
-from stampede.kernels.ordering import observe, publish
 from stampede.kernels.vectors import BLOCK
 from stampede.networks.network import Network
 from stampede.runtimes.optimizers import clip_scale, fused_step, learning_rate, torch_step
 from stampede.runtimes.parameters import FlatWeights, SharedParameters
 from stampede.runtimes.tally import Tally
+from stampede.runtimes.trailing import Trail, TrailingCopy
 from stampede.settings.config import Optimizer
-
-
-@dataclass(frozen=True)
-class TargetSchedule:
-    every: int
-    unit: str  # "steps" or "updates"
-    first_step: int  # steps count from here
 
 
 class Learner:
@@ -35,12 +27,17 @@ class Learner:
         self.own, self.network, self.shared, self.tally = own, own.network, shared, tally
         self._settings, self._horizon = settings, horizon
         self.version = -1  # the update count of the private weights
-        self.target: FlatWeights | None = None
+        self.acting: Network = self.network  # picks the actions
+        self.target: Network | None = None
+        self._trailing: list[TrailingCopy] = []
 
-    def keep_target(self, network: Network, schedule: TargetSchedule, copies_it: bool) -> None:
-        """Follow the shared target network. Exactly one worker `copies_it` from the weights."""
-        self.target = FlatWeights(network, trained=False)
-        self._schedule, self._copies_target, self._target_number = schedule, copies_it, -1
+    def keep(self, trail: Trail, network: Network, leads: bool) -> None:
+        """Let a network follow the shared target or average."""
+        self._trailing.append(TrailingCopy(network, trail, self.shared, self.tally, leads))
+        if trail.name == "target":
+            self.target = network
+        else:
+            self.acting = network
 
     def warm_up(self) -> None:
         """Compile or load the kernels now, so that the run's clock and speed leave that out."""
@@ -53,7 +50,7 @@ class Learner:
         if updates != self.version:
             self.version = updates
             self.own.load(self.shared["weights"])
-        self._follow_target()
+        self._follow_trails()
 
     def apply(self, loss: Tensor, follow: bool) -> None:
         """Update the shared weights. With `follow`, the private ones move with them."""
@@ -72,7 +69,7 @@ class Learner:
         if follow:
             self.version = count
             self.own.changed()
-            self._follow_target()
+            self._follow_trails()
 
     def publish(self) -> None:
         """Bring the shared copy up to date, where it is not the one being updated."""
@@ -85,22 +82,9 @@ class Learner:
         vectors = shared["weights"], mirror, self.own.gradients.numpy(), shared["mean"], shared["square"]
         fused_step(self._settings, *vectors, scale, rate, count)
 
-    def _follow_target(self) -> None:
-        if self.target is None:
-            return
-        numbers = self.shared["target_number"]
-        if self._copies_target:
-            clock = (
-                self.tally.updates if self._schedule.unit == "updates" else self.tally.steps - self._schedule.first_step
-            )
-            if clock // self._schedule.every > numbers[0]:
-                self.publish()
-                self.shared["target"][:] = self.shared["weights"]
-                publish(numbers, 0, clock // self._schedule.every)
-        number = observe(numbers, 0)
-        if number != self._target_number:
-            self._target_number = number
-            self.target.load(self.shared["target"])
+    def _follow_trails(self) -> None:
+        for copy in self._trailing:
+            copy.follow(self.publish)
 
 
 class DeviceLearner(Learner):
@@ -121,7 +105,7 @@ class DeviceLearner(Learner):
         if self.tally.updates != self.version:
             self.version = self.tally.updates
             self.own.load(self._vectors["weights"])
-        self._follow_target()
+        self._follow_trails()
 
     def publish(self) -> None:
         for name, vector in self._vectors.items():

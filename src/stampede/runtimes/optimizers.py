@@ -55,11 +55,11 @@ def fused_step(
     rate: float,
     count: int,
 ) -> None:
-    vectors = weights, mirror, gradient, mean, square
+    common = weights, mirror, gradient, mean, square, scale, rate * settings.weight_decay
     if settings.name == "rmsprop":
-        kernels.rmsprop(*vectors, scale, rate, settings.alpha, *_epsilons(settings))
+        kernels.rmsprop(*common, rate, settings.alpha, *_epsilons(settings))
     else:
-        kernels.adam(*vectors, scale, *_adam_scalars(settings, rate, count))
+        kernels.adam(*common, *_adam_scalars(settings, rate, count))
 
 
 def torch_step(
@@ -74,6 +74,8 @@ def torch_step(
 ) -> None:
     if scale != 1:
         gradient.mul_(scale)
+    if settings.weight_decay:
+        weights.mul_(1 - rate * settings.weight_decay)
     if settings.name == "rmsprop":
         inner, outer = _epsilons(settings)
         variance = square.mul_(settings.alpha).addcmul_(gradient, gradient, value=1 - settings.alpha)

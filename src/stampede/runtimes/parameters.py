@@ -44,18 +44,23 @@ class FlatWeights(Generic[Module]):
 
 
 class SharedParameters:
-    """Weights and optimiser moments, which workers update without locks, and the target network."""
+    """Weights and optimiser moments, which workers update without locks, and the copies that trail them."""
 
     def __init__(self, initial: np.ndarray, optimizer: Optimizer, has_target: bool) -> None:
         has_mean = optimizer.name != "rmsprop" or optimizer.centered
-        sizes = {"weights": 1, "mean": has_mean, "square": 1, "target": has_target}
+        sizes = {"weights": 1, "mean": has_mean, "square": 1, "target": has_target, "average": optimizer.average > 0}
         layout: dict[str, Any] = {name: ((len(initial) * used,), np.float32) for name, used in sizes.items()}
-        self._names = [*sizes, "target_number"]
-        self._shared = SharedArrays({**layout, "target_number": ((1,), np.int64)})
-        self["weights"][:] = initial
-        self["target"][:] = initial[: len(self["target"])]
+        layout |= {f"{name}_number": ((1,), np.int64) for name in ("target", "average")}
+        self._names, self._shared = list(layout), SharedArrays(layout)
+        for name in "weights", "target", "average":
+            self[name][:] = initial[: len(self[name])]
         if optimizer.name == "rmsprop":
             self["square"][:] = optimizer.initial_square
+
+    @property
+    def acting(self) -> np.ndarray:
+        """The weights that play."""
+        return self["average" if len(self["average"]) else "weights"]
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._shared[name]

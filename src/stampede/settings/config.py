@@ -52,6 +52,10 @@ class Optimizer(Section):
     """The rate moves linearly to this share of `lr` at the horizon: 1 is constant, 0 is full decay."""
     clip: Weight = 0.0
     """Largest gradient norm; 0 for no limit."""
+    weight_decay: Weight = 0.0
+    """Each update shrinks the weights by this times the learning rate, as AdamW does."""
+    average: Whole = 0
+    """If above 0, actors and policy files use a moving average of the weights over about this many updates."""
     epsilon: Positive = 1e-8
     """Keeps the denominator above zero."""
     beta1: Decay = 0.9

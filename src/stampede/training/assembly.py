@@ -16,13 +16,13 @@ from stampede.roles.casting import Casting, rollout_layout
 from stampede.roles.placement import Placement
 from stampede.runs.policy import blueprint_for
 from stampede.runtimes.channel import Channel
-from stampede.runtimes.learner import TargetSchedule
 from stampede.runtimes.parameters import FlatWeights, SharedParameters
 from stampede.runtimes.tally import Tally
+from stampede.runtimes.trailing import Trail
 from stampede.settings.config import Config, Replay
 
-_VECTORS_PER_WORKER = 3  # weights, gradients and a target network
-_SHARED_VECTORS = 5
+_VECTORS_PER_WORKER = 4  # weights, gradients, a target network and an average
+_SHARED_VECTORS = 6
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ def with_algorithm(config: Config) -> tuple[Config, type[Algorithm], Any]:
     settings = algorithm.Settings.read(given, "algorithm.")
     if config.replay is not None and not algorithm.uses_replay:
         raise InputError(f"The algorithm '{name}' uses no replay, so it takes no replay settings.")
+    if config.optimizer.average and not algorithm.uses_replay:
+        raise InputError(f"The algorithm '{name}' learns from what its own weights play; set optimizer.average=0.")
     objection = algorithm.objection(settings, config)
     if objection:
         raise InputError(f"The algorithm '{name}' cannot run like this on the {config.runtime} runtime: {objection}.")
@@ -61,9 +63,10 @@ def assemble(config: Config, task: Task, placement: Placement, saved: dict[str, 
     )
     spare = FlatWeights(blueprint.initialised(config.seed), trained=False)
 
-    schedule = None
-    if isinstance(settings, TargetSettings) and settings.target_every:
-        schedule = TargetSchedule(settings.target_every, settings.target_unit, config.warmup)
+    trails = [Trail.average(config.optimizer.average)] if config.optimizer.average else []
+    has_target = isinstance(settings, TargetSettings) and settings.target_every > 0
+    if has_target:
+        trails.append(Trail("target", settings.target_every, settings.target_unit, config.warmup))
     capacity = max(config.batched.queue // config.actors, 1) + 1 if config.runtime == "batched" else 1
     rollout_bytes = blueprint.usual_observation().nbytes * (config.rollout + 1) * config.actors
     vectors = _VECTORS_PER_WORKER * len(placement.seats) + _SHARED_VECTORS
@@ -90,9 +93,9 @@ def assemble(config: Config, task: Task, placement: Placement, saved: dict[str, 
         blueprint=blueprint,
         algorithm=algorithm,
         algorithm_settings=settings,
-        target_schedule=schedule,
+        trails=trails,
         placement=placement,
-        parameters=SharedParameters(spare.weights.numpy(), config.optimizer, schedule is not None),
+        parameters=SharedParameters(spare.weights.numpy(), config.optimizer, has_target),
         replay=replay,
         channels=channels,
         tally=Tally(len(placement.seats), metrics, config.steps),

@@ -99,7 +99,7 @@ class Journal:
         if self._config.log.epoch and steps >= warmup:
             self._log_epoch(steps, updates, scalars["epsilon"], seconds)
         if not self._config.evaluation.every and self.score is not None and self.has_reached(-np.inf):
-            self._offer_best(self.score, steps, self._casting.parameters["weights"])
+            self._offer_best(self.score, steps, self._casting.parameters.acting)
 
     def _new_epoch(self, number: int) -> dict[str, Any]:
         return {"number": number, "score": 0.0, "games": 0, "sums": self._tally.sums()}
@@ -132,7 +132,7 @@ class Journal:
 
     def save_latest_policy(self) -> None:
         for name in (LATEST, BEST) if self._best is None else (LATEST,):
-            self._save_policy(name, self._tally.steps, self._casting.parameters["weights"], None)
+            self._save_policy(name, self._tally.steps, self._casting.parameters.acting, None)
 
     def _save_policy(self, name: str, steps: int, weights: np.ndarray, score: float | None) -> None:
         config = self._config

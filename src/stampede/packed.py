@@ -1,0 +1,34 @@
+"""Observations as replay stores them, which the sparse path reads without unpacking."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stampede.kernels import packing
+
+
+@dataclass(frozen=True)
+class PackedObservations:
+    """A batch of observations. `np.asarray` unpacks it."""
+
+    shape: tuple[int, ...]  # of one observation
+    reference: np.ndarray  # the frame that the others differ from
+    data: np.ndarray
+    spans: np.ndarray  # [observation, frame, (start, size)]
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        observations, spans = np.empty((len(self), *self.shape), self.reference.dtype), self.spans.reshape(-1, 2)
+        frames = observations.reshape(len(spans), -1).view(np.uint8)
+        packing.unpack(self.data, spans, self.reference.ravel().view(np.uint8), frames)
+        return observations
+
+    def changed_share(self) -> float | None:
+        """The share of bytes that differ from the reference; None if any frame is not a run of changes."""
+        sizes = self.spans[..., 1]
+        if sizes.min() == packing.ZEROS or sizes.max() == self.reference.nbytes:
+            return None
+        return int(sizes.sum()) / (packing.CHANGE_BYTES * sizes.size * self.reference.nbytes)
