@@ -76,7 +76,7 @@ def main() -> int:
     if sys.argv[1:2] == ["test"]:
         set_up("[dev]")
         return test(sys.argv[2:])
-    set_up("")
+    set_up("[demos,play]")
     command = [PYTHON, "-m", "stampede", *sys.argv[1:]]
     if os.name != "nt":
         os.execv(PYTHON, command)

@@ -10,6 +10,7 @@ import numpy as np
 import stampede
 from stampede import cli
 from stampede.envs.task import Task, name_of
+from stampede.roles.demonstrator import Demonstrator
 from stampede.roles.placement import place
 from stampede.runs.configuration import resolve
 from stampede.runtimes.worker import Job, Worker
@@ -37,7 +38,18 @@ def rows(path):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def assert_refused(capsys, cause, *arguments):
+    """One message, exit status 2, and no file changed."""
+    before = contents(".")
+    assert command(*arguments) == 2
+    out, err = capsys.readouterr()
+    (message,) = [line for line in err.splitlines() if not line.startswith("Compiling")]
+    assert cause in message
+    assert not out
+    assert contents(".") == before
 
 
 def atari(rom, seed=0, training=False, **settings):
@@ -56,7 +68,10 @@ class Rig:
         self.tally, self.shared, self.messages = self.casting.tally, self.casting.parameters, []
         job = Job(self.tally, self.casting, 60)
         self.workers = [Worker(job, number, self.messages.append, None) for number in range(len(place(config).seats))]
-        self.role = self.workers[0].roles[0]
+        self.role = next(role for role in self.workers[0].roles if not isinstance(role, Demonstrator))
+
+    def find(self, kind):
+        return next(role for worker in self.workers for role in worker.roles if isinstance(role, kind))
 
     @property
     def algorithm(self):

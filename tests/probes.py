@@ -104,6 +104,43 @@ class Catch(Probe):
         return self.observe(), (1.0 if self.state[2] == column else -1.0) * landed, landed, False, {}
 
 
+class KeyDoor(Probe):
+    """Fetch the key, open the door and reach the treasure within 60 steps. Each of the three scores 1."""
+
+    PLAN = (
+        "K...#...T",
+        "....#....",
+        "....#....",
+        "....#....",
+        "....D....",
+        "...S#....",
+    )
+    CELLS = len(PLAN) * len(PLAN[0])
+    observation_space = spaces.Box(0, 1, (CELLS + 2,))
+    action_space = spaces.Discrete(4)
+
+    def start(self):
+        return [*divmod("".join(self.PLAN).index("S"), len(self.PLAN[0])), 0, 0]
+
+    def observe(self):
+        row, column, found, _ = self.state
+        observation = np.zeros(self.CELLS + 2, np.float32)
+        observation[row * len(self.PLAN[0]) + column] = 1
+        observation[self.CELLS : self.CELLS + found] = 1
+        return observation
+
+    def step(self, action):
+        row, column, found, time = self.state
+        down, right = [(-1, 0), (1, 0), (0, -1), (0, 1)][action]
+        is_inside = 0 <= row + down < len(self.PLAN) and 0 <= column + right < len(self.PLAN[0])
+        cell = self.PLAN[row + down][column + right] if is_inside else "#"
+        if cell != "#" and (cell != "D" or found):
+            row, column = row + down, column + right
+        reward = int(cell == "KDT"[found])
+        self.state = [row, column, found + reward, time + 1]
+        return self.observe(), float(reward), found + reward == 3 or time + 1 == 60, False, {}
+
+
 class Faulty(Delayed):
     """Goes wrong after 300 steps."""
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from harness import command, contents
+from harness import assert_refused, command, contents
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -21,16 +21,6 @@ from stampede.runs import archive
 from stampede.runs.configuration import read_config_file, resolve
 from stampede.runs.presets import preset_names
 from stampede.settings.base import parse_count
-
-
-def assert_refused(capsys, cause, *arguments):
-    before = contents(".")
-    assert command(*arguments) == 2
-    out, err = capsys.readouterr()
-    (message,) = [line for line in err.splitlines() if not line.startswith("Compiling")]
-    assert cause in message
-    assert not out
-    assert contents(".") == before
 
 
 def test_train_then_eval(capsys):

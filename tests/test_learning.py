@@ -77,6 +77,8 @@ def test_every_preset_trains_on_pong(preset):
     settings = {"actors": min(values["actors"], 2), "rollout": min(values["rollout"], 16)}
     settings |= {"replay.warmup": 60} if "replay" in values else {}
     settings |= {"algorithm.pool": 64} if preset == "ga3c-shuffled" else {}
+    if values.get("refresher", {}).get("teacher_steps"):
+        settings["refresher.teacher"] = str(train("pong", "lider", {"actors": 1}, runtime="local", steps=1).path)
     # `hogwild` runs the same role as `local`, which saves starting a process.
     runtime = "batched" if values["runtime"] == "batched" else "local"
     run = train("pong", preset, settings, runtime=runtime, workers=1, steps=128)

@@ -44,6 +44,8 @@ def games(run):
         (Catch, "a3c-lstm", {"network.lstm": 8, "network.units": 64}),
         (Counting, "fast", FAST),
         (Delayed, "a2c", {}),
+        (Delayed, "a2c-sil", {"imitation.warmup": 10}),
+        (Counting, "lider", {"imitation.every": 40, "imitation.warmup": 10, "imitation.capacity": 100}),
         (Delayed, "async-sarsa", {"algorithm.target_every": 70}),
         (Delayed, "async-nstep-q", {"algorithm.target_every": 70}),
         (Delayed, "pqn", {"rollout": 16}),
@@ -61,6 +63,15 @@ def test_n_steps_and_n_more_equal_2n_bit_for_bit(env, preset, settings):
     assert halfway != saved(parts) == saved(whole)
     assert games(parts) == games(whole)
     assert (parts.path / "policy.safetensors").stat().st_size == (whole.path / "policy.safetensors").stat().st_size
+
+
+def test_lider_resumes_with_both_buffers_and_its_snapshots():
+    settings = {"actors": 2, "rollout": 32, "imitation.every": 64, "imitation.batch": 8, "refresher.add_all": True}
+    whole = train("breakout", "async-ppo-lider", settings, runtime="local", steps=1200, out="whole")
+    half = train("breakout", "async-ppo-lider", settings, runtime="local", steps=600, out="parts")
+    for name in "replay", "refreshed", "bookmarks":
+        assert archive.load(Checkpoints(half.path).find(None) / f"{name}.safetensors", "replay", 1)["added"].any()
+    assert saved(resume(half, "breakout", steps=1200)) == saved(whole)
 
 
 @pytest.mark.parametrize(("runtime", "preset", "settings"), [("hogwild", "fast", FAST), ("batched", "dqn-fast", FAST)])

@@ -10,9 +10,13 @@ from typing import TYPE_CHECKING, Any
 from stampede.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
+    from stampede.demos.importer import import_demos
+    from stampede.demos.recorder import record
+    from stampede.demos.summary import describe_demos
     from stampede.reports.evaluation import Evaluation, evaluate
     from stampede.runs.policy import Policy, load_policy
     from stampede.training.api import Run, resume, train
+    from stampede.training.pretraining import pretrain
 
 __all__ = [
     "Evaluation",
@@ -20,14 +24,22 @@ __all__ = [
     "Policy",
     "Run",
     "TrainingError",
+    "describe_demos",
     "evaluate",
+    "import_demos",
     "load_policy",
+    "pretrain",
+    "record",
     "resume",
     "train",
 ]
 __version__ = "0.1.0"
 
 _MODULES = {
+    "describe_demos": "demos.summary",
+    "import_demos": "demos.importer",
+    "record": "demos.recorder",
+    "pretrain": "training.pretraining",
     "Evaluation": "reports.evaluation",
     "evaluate": "reports.evaluation",
     "Policy": "runs.policy",

@@ -1,7 +1,8 @@
 """Observations as replay stores them, which the sparse path reads without unpacking."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +20,17 @@ class PackedObservations:
 
     def __len__(self) -> int:
         return len(self.spans)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return replace(self, spans=self.spans[rows])
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The parts must have one reference."""
+        data = [part.data[: part.spans.clip(0).sum(-1).max()] for part in parts]
+        starts = np.cumsum([0, *map(len, data)])
+        spans = [part.spans + np.array([start, 0]) for part, start in zip(parts, starts, strict=False)]
+        return replace(parts[0], data=np.concatenate(data), spans=np.concatenate(spans))
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         observations, spans = np.empty((len(self), *self.shape), self.reference.dtype), self.spans.reshape(-1, 2)

@@ -92,10 +92,13 @@ class Algorithm(ABC):
     def value_of(self, observations: np.ndarray, states: np.ndarray) -> np.ndarray:
         return self.network.predict(observations, states)[1]
 
+    def rewards(self, rollout: Rollout) -> np.ndarray:
+        return self.bellman.rewards(rollout.rewards) + rollout.bonuses
+
     def returns(self, rollout: Rollout, next_values: np.ndarray, trace: float) -> np.ndarray:
         """λ-returns in the network's units, under the run's reward transform."""
         bellman = self.bellman
-        rewards, discounts = bellman.rewards(rollout.rewards), bellman.discounts(rollout.terminated)
+        rewards, discounts = self.rewards(rollout), bellman.discounts(rollout.terminated)
         returns = lambda_returns(rewards, discounts, rollout.ended, bellman.expand(next_values), trace)
         return bellman.squash(returns).astype(np.float32)
 

@@ -24,14 +24,18 @@ class Rollout:
     values: np.ndarray  # as the network saw them when acting
     versions: np.ndarray  # the update count of the weights that acted
     rewards: np.ndarray  # raw
+    bonuses: np.ndarray  # shaping, added to the transformed rewards
     terminated: np.ndarray
     truncated: np.ndarray
     final_observations: np.ndarray  # s_{t+1}, filled only where truncated
     final_states: np.ndarray  # likewise
+    bookmarks: np.ndarray  # of s_t; of width 0 without a refresher
     actors: np.ndarray  # one row: each column's number in the run
 
     @staticmethod
-    def layout(steps: int, actors: int, shape: Sequence[int], dtype: type, state_size: int) -> Layout:
+    def layout(
+        steps: int, actors: int, shape: Sequence[int], dtype: type, state_size: int, bookmark_size: int = 0
+    ) -> Layout:
         grid = steps, actors
         return {
             "observations": ((steps + 1, actors, *shape), dtype),
@@ -42,10 +46,12 @@ class Rollout:
             "values": (grid, np.float32),
             "versions": (grid, np.int64),
             "rewards": (grid, np.float32),
+            "bonuses": (grid, np.float32),
             "terminated": (grid, np.bool_),
             "truncated": (grid, np.bool_),
             "final_observations": ((*grid, *shape), dtype),
             "final_states": ((*grid, state_size), np.float32),
+            "bookmarks": ((*grid, bookmark_size), np.uint8),
             "actors": ((1, actors), np.int64),
         }
 

@@ -24,7 +24,7 @@ class VTrace(ActorCritic):
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:
         bellman, tensor = self.bellman, self.network.tensor
-        rewards, discounts = bellman.rewards(rollout.rewards), bellman.discounts(rollout.terminated)
+        rewards, discounts = self.rewards(rollout), bellman.discounts(rollout.terminated)
         for columns in rollout.groups(self.settings.actors_per_update):
             with_last = rollout.unroll(self.network, columns, with_last=True)
             outputs, actions = Outputs(*(output[:-1] for output in with_last)), tensor(rollout.actions[:, columns])

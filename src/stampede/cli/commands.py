@@ -48,7 +48,7 @@ def _options(
     pass
 
 
-def _show(result: Any, as_json: bool) -> None:
+def show(result: Any, as_json: bool) -> None:
     print(json.dumps(result.as_dict()) if as_json else result)
 
 
@@ -56,7 +56,7 @@ def _run(function: Any, as_json: bool, *arguments: Any, **options: Any) -> None:
     before = time.monotonic() - _PROCESS_START
     with contextlib.redirect_stdout(sys.stderr):  # an environment that prints must not garble the result
         run = function(*arguments, **options)
-    _show(dataclasses.replace(run, seconds=run.seconds + before, startup_seconds=run.startup_seconds + before), as_json)
+    show(dataclasses.replace(run, seconds=run.seconds + before, startup_seconds=run.startup_seconds + before), as_json)
 
 
 @app.command()
@@ -76,6 +76,10 @@ def train(
     protocol: Protocol = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     out: Annotated[Path | None, Option(help="The run's folder. Default: a new one under runs.")] = None,
+    init: Annotated[Path | None, Option(metavar="POLICY", help="Start from this policy's weights.")] = None,
+    demos: Annotated[Path | None, Option(metavar="DATASET", help="Also train on these recorded games.")] = None,
+    adviser: Annotated[Path | None, Option(metavar="POLICY", help="Take advice and shaping from this policy.")] = None,
+    teacher: Annotated[Path | None, Option(metavar="POLICY", help="Let this policy play LiDER's rollouts.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train an agent, until the first of --steps, --seconds and --until-score."""
@@ -84,7 +88,7 @@ def train(
     _run(
         stampede.train, as_json, env, preset=preset, config=config, settings=parse_assignments(assignments or []),
         steps=steps, seconds=seconds, until_score=until_score, runtime=runtime, workers=workers, device=device,
-        protocol=protocol, seed=seed, out=out,
+        protocol=protocol, seed=seed, out=out, init=init, demos=demos, adviser=adviser, teacher=teacher,
     )  # fmt: skip
 
 
@@ -130,7 +134,7 @@ def evaluate(
         result = stampede.evaluate(
             policy, games, protocol=protocol, actions=actions, epsilon=epsilon, seed=seed, env=env, on_game=report
         )
-    _show(result, as_json)
+    show(result, as_json)
 
 
 @app.command()

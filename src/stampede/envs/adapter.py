@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 
 from stampede.envs.base import Environment, Step
+from stampede.envs.bookmarks import from_json, to_json
 from stampede.envs.spaces import Encoding
 from stampede.errors import InputError
 
@@ -41,12 +42,16 @@ class GymnasiumEnvironment(Environment):
         over = bool(terminated or truncated or self.steps >= STEP_CAP)
         return Step(float(reward), bool(terminated), over and not terminated, over)
 
-    def snapshot(self) -> dict[str, Any] | None:
+    @property
+    def _has_snapshots(self) -> bool:
         # Only the outermost object counts: a wrapper may hold state of its own.
-        if not (hasattr(self._env, "snapshot") and hasattr(self._env, "restore")):
+        return hasattr(self._env, "snapshot") and hasattr(self._env, "restore")
+
+    def snapshot(self) -> dict[str, Any] | None:
+        if not self._has_snapshots:
             return None
         return {
-            "env": self._env.snapshot(),
+            "env": self._env.snapshot(),  # type: ignore[attr-defined]
             "random": self._env.np_random.bit_generator.state,
             "observation": self.observation.copy(),
             "counters": [self.score, self.steps],
@@ -58,6 +63,17 @@ class GymnasiumEnvironment(Environment):
         self._env.np_random.bit_generator.state = snapshot["random"]
         self.observation = snapshot["observation"]
         self.score, self.steps = snapshot["counters"]
+
+    def bookmark(self) -> bytes | None:
+        if not self._has_snapshots:
+            return None
+        return to_json([self._env.snapshot(), self.score, self.steps])  # type: ignore[attr-defined]
+
+    def return_to(self, bookmark: bytes, observation: np.ndarray) -> None:
+        self.reset()
+        snapshot, self.score, self.steps = from_json(bookmark)
+        self._env.restore(snapshot)  # type: ignore[attr-defined]
+        self.observation = observation.copy()
 
     def close(self) -> None:
         self._env.close()

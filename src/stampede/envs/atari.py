@@ -1,5 +1,6 @@
 """An Atari game under a protocol, directly on ale-py."""
 
+import struct
 from typing import Any
 
 import ale_py
@@ -12,6 +13,7 @@ from stampede.errors import InputError
 from stampede.settings.atari import Atari
 
 _NOOP, _FIRE = ale_py.Action.NOOP.value, ale_py.Action.FIRE.value
+_COUNTERS = struct.Struct("<d4q")
 
 
 def load_emulator(rom: str, seed: int = 0) -> Any:
@@ -25,6 +27,15 @@ def load_emulator(rom: str, seed: int = 0) -> Any:
     return emulator
 
 
+def action_codes(emulator: Any, settings: Atari, rom: str) -> list[int]:
+    """The emulator's action for each of the agent's."""
+    minimal = [action.value for action in emulator.getMinimalActionSet()]
+    if max(settings.action_subset, default=0) >= len(minimal):
+        raise InputError(f"atari.action_subset goes beyond the {len(minimal)} actions of '{rom}'.")
+    whole_set = minimal if settings.action_set == "minimal" else list(range(18))
+    return [minimal[index] for index in settings.action_subset] or whole_set
+
+
 class AtariEnvironment(Environment):
     """Stickiness is applied here, because the emulator's own does not survive a snapshot."""
 
@@ -32,12 +43,8 @@ class AtariEnvironment(Environment):
         self.settings = settings
         self._random = np.random.default_rng(seed)
         self.emulator = load_emulator(rom, int(self._random.integers(2**31)))
-        minimal = [action.value for action in self.emulator.getMinimalActionSet()]
-        if max(settings.action_subset, default=0) >= len(minimal):
-            raise InputError(f"atari.action_subset goes beyond the {len(minimal)} actions of '{rom}'.")
-        whole_set = minimal if settings.action_set == "minimal" else list(range(18))
-        self.actions = [minimal[index] for index in settings.action_subset] or whole_set
-        self._fires = settings.fire_reset and _FIRE in minimal
+        self.actions = action_codes(self.emulator, settings, rom)
+        self._fires = settings.fire_reset and ale_py.Action.FIRE in self.emulator.getMinimalActionSet()
         self._ends_with_life = training and settings.life_loss
         self.frames = Frames(self.emulator, settings)
         self.observation = self.frames.stack
@@ -108,3 +115,13 @@ class AtariEnvironment(Environment):
         self._random.bit_generator.state = snapshot["random"]
         self.frames.restore(snapshot["frames"])
         self.score, self.steps, self.frame_count, self.lives, self._held = snapshot["counters"]
+
+    def bookmark(self) -> bytes:
+        counters = _COUNTERS.pack(self.score, self.steps, self.frame_count, self.lives, self._held)
+        return counters + self.emulator.cloneState().serialize()
+
+    def return_to(self, bookmark: bytes, observation: np.ndarray) -> None:
+        self.emulator.restoreState(ale_py.ALEState(bookmark[_COUNTERS.size :]))
+        self.score, self.steps, self.frame_count, self.lives, self._held = _COUNTERS.unpack_from(bookmark)
+        # The pooled screen would show only in the last image of a game that ends with the very next step.
+        self.frames.restore({"stack": observation, "pooled": np.zeros_like(self.frames.pooled)})

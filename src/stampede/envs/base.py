@@ -33,5 +33,13 @@ class Environment(ABC):
     @abstractmethod
     def restore(self, snapshot: dict[str, Any]) -> None: ...
 
+    @abstractmethod
+    def bookmark(self) -> bytes | None:
+        """A small snapshot, without the observation or any random generator; None where it cannot be had."""
+
+    @abstractmethod
+    def return_to(self, bookmark: bytes, observation: np.ndarray) -> None:
+        """Go back to a bookmark, at which `observation` was seen. No step is taken."""
+
     def close(self) -> None:  # noqa: B027
         pass

@@ -47,6 +47,15 @@ def _taps(settings: Atari, height: int, width: int) -> tuple[Taps, Taps]:
             return _nearest(35, 160, 80), _nearest(0, width, 80)
 
 
+def resized(grays: np.ndarray, settings: Atari) -> np.ndarray:
+    """Gray [image, height, width] screens as frames of the `gray` or `crop84` kind."""
+    matrices = []
+    for size, taps in zip(grays.shape[1:], _taps(settings, *grays.shape[1:]), strict=True):
+        matrices.append(np.zeros((len(taps.sources), size), np.float32))
+        np.add.at(matrices[-1], (np.arange(len(taps.sources))[:, None], taps.sources), taps.weights)
+    return np.stack([(matrices[0] @ gray @ matrices[1].T + 0.5).astype(np.uint8) for gray in grays])
+
+
 class Frames:
     """Keeps `stack` up to date. The two binary variants store 1 as 255, like any other white."""
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stampede.kernels.heads import heads
+from stampede.kernels import heads as kernels
 from stampede.networks.layers import Dense
 from stampede.networks.sparse import ChangedPixels
 from stampede.networks.trunks import ConvolutionalTrunk, PerceptronTrunk
@@ -93,7 +93,7 @@ class Network(nn.Module):
         if self.memory is not None:
             states = self.memory(features[None], states, None)[0]
             features = states[:, : self.memory.cells]
-        return Outputs(*self._heads(features), states)
+        return Outputs(*self.heads(features), states)
 
     def unroll(self, observations: np.ndarray, first_states: np.ndarray, ended: np.ndarray) -> Outputs:
         """All steps of [time, batch] observations, in time order."""
@@ -105,7 +105,7 @@ class Network(nn.Module):
             endings = self.tensor(ended) if ended.any() else None
             states = self.memory(features.view(steps, batch, -1), self.tensor(first_states), endings)
             features = states[..., : self.memory.cells].flatten(0, 1)
-        scores, values = self._heads(features)
+        scores, values = self.heads(features)
         return Outputs(scores.view(steps, batch, -1), values.view(steps, batch), states)
 
     def predict(self, observations: np.ndarray | PackedObservations, states: np.ndarray | None = None) -> Prediction:
@@ -114,7 +114,7 @@ class Network(nn.Module):
         if self._head_arrays is not None and isinstance(inputs, ChangedPixels):
             sums = self.trunk.infer(inputs)  # type: ignore[operator]
             scores, values = np.empty((len(sums), self.actions), np.float32), np.empty(len(sums), np.float32)
-            heads(sums, scores, values, *self._head_arrays)
+            kernels.heads(sums, scores, values, *self._head_arrays)
             return scores, values, scores[:, :0]
         with torch.no_grad():
             recurrent = self.tensor(states) if states is not None and self.state_size else None
@@ -142,7 +142,7 @@ class Network(nn.Module):
         if isinstance(self.trunk, ConvolutionalTrunk):
             self.trunk.weights_changed()
 
-    def _heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
         for_scores, for_value = features.chunk(2, 1) if self._split_streams else (features, features)
         scores = self.scores(for_scores)
         if self.value is None:

@@ -94,10 +94,14 @@ class ConvolutionalTrunk(nn.Module):
             self._sparse.forget_weights()
         return self._sparse
 
-    def _dense_sums(self, images: Tensor) -> Tensor:
+    def scaled(self, images: Tensor) -> Tensor:
+        """What the first convolution sees."""
         maps = images.to(self.dense.weight.dtype, memory_format=torch.channels_last, copy=True)
         maps = maps.sub_(self.offset.to(maps.dtype)[None].contiguous(memory_format=torch.channels_last))
-        maps = maps.mul_(self.scale)
+        return maps.mul_(self.scale)
+
+    def _dense_sums(self, images: Tensor) -> Tensor:
+        maps = self.scaled(images)
         for convolution in self.convolutions:
             maps = convolution(maps)
         return self.dense(maps.permute(0, 2, 3, 1).flatten(1))

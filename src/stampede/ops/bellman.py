@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stampede.settings.config import Returns
 
@@ -38,6 +39,13 @@ class Bellman:
 
     def discounts(self, terminated: np.ndarray) -> np.ndarray:
         return np.where(terminated, 0.0, self.gamma)
+
+    def episode_returns(self, raw_rewards: ArrayLike, last_value: float = 0.0) -> np.ndarray:
+        """G_t for each step of one run of steps, in the network's units. `last_value` is V after the last."""
+        returns, later = self.rewards(np.asarray(raw_rewards)).tolist(), float(self.expand(np.array(last_value)))
+        for t in reversed(range(len(returns))):
+            later = returns[t] = returns[t] + self.gamma * later
+        return self.squash(np.array(returns)).astype(np.float32)
 
     def squash(self, z: np.ndarray) -> np.ndarray:
         """h(z) = sign(z)·(√(|z|+1) − 1) + ε·z, or ε·sign(z)·ln(1+|z|)."""

@@ -43,3 +43,15 @@ def clipped_value_error(values: Tensor, old_values: Tensor, returns: Tensor, cli
     """The larger squared error of V, and of V clamped to V_old ± clip."""
     clamped = values.clamp(old_values - clip, old_values + clip)
     return torch.maximum(squared_error(values, returns), squared_error(clamped, returns))
+
+
+def self_imitation(
+    log_probabilities: Tensor, entropies: Tensor, values: Tensor, returns: Tensor, b: float, e: float, cap: float
+) -> Tensor:
+    """−sg(A⁺)·log π + ½·b·(A⁺)² − e·H·[A⁺ > 0], with A⁺ = max(G − V, 0) (Oh et al. 2018).
+
+    Beyond `cap`, A⁺ counts as `cap` and the value term is linear.
+    """
+    gains = (returns - values).relu()
+    capped = gains.detach().clamp(max=cap)
+    return -capped * log_probabilities + b * capped * (gains - capped / 2) - e * entropies * (capped > 0)

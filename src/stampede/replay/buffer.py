@@ -1,14 +1,16 @@
 """A replay buffer in shared memory. `kernels.replay` describes how it stores frames."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stampede.kernels import replay as kernels
-from stampede.kernels.packing import pack
-from stampede.kernels.replay import ADDED, COUNT, OLDEST
+from stampede.kernels.ordering import observe
+from stampede.kernels.packing import pack, unpack
+from stampede.kernels.replay import ADDED, COUNT, FINAL, OLDEST, TERMINATED
 from stampede.packed import PackedObservations
 from stampede.settings.config import Replay
 from stampede.shared import SharedArrays
@@ -67,7 +69,8 @@ class ReplayBuffer:
             }
         )
         self._shared["ceilings"][:] = 1
-        self._batch: Batch | None = None
+        self._batches: dict[tuple[int, int], Batch] = {}
+        self._scratch = np.empty_like(self._reference)
 
     @property
     def added(self) -> int:
@@ -78,6 +81,10 @@ class ReplayBuffer:
     def spans(self) -> np.ndarray:
         """Each lane's live slots: [lane, (oldest, count)]."""
         return self._shared["counters"][:, [OLDEST, COUNT]]
+
+    @property
+    def size(self) -> int:
+        return int(np.diff(self.spans).sum())
 
     @property
     def frame_bytes(self) -> int:
@@ -120,17 +127,51 @@ class ReplayBuffer:
         final_observations: np.ndarray,
     ) -> None:
         """Add [time, actor] steps, at the largest priority so far."""
-        scratch, priority = np.empty_like(self._reference), float(self._shared["ceilings"].max())
+        priority = float(self._shared["ceilings"].max())
         frames, finals = self._as_frames(observations), self._as_frames(final_observations)
         for column, lane in enumerate(lanes.tolist()):
             kernels.append_steps(
-                *self._lane(lane), self._reference, scratch, column,
+                *self._lane(lane), self._reference, self._scratch, column,
                 frames, firsts, actions, rewards, terminated, truncated, finals, priority,
             )  # fmt: skip
 
-    def sample(self, size: int, steps: int, progress: float, random: np.random.Generator) -> Batch | None:
+    def packed(self, observation: np.ndarray, frame: int = -1) -> np.ndarray:
+        """One frame of an observation, as `add_run` takes it."""
+        size = pack(self._as_frames(observation), frame % self._frames.stack, self._reference, self._scratch)
+        return self._scratch[:size].copy()
+
+    def unpacked(self, frames: Sequence[np.ndarray]) -> np.ndarray:
+        """The observation that ends at each of consecutive packed frames, from the first whole stack on."""
+        sizes, layout = np.array([len(frame) for frame in frames]), self._frames
+        spans = np.stack([np.cumsum(sizes) - sizes, sizes], 1)
+        stacks = np.arange(len(frames) - layout.stack + 1)[:, None] + np.arange(layout.stack)
+        return np.asarray(PackedObservations(layout.shape, layout.reference, np.concatenate(frames), spans[stacks]))
+
+    def add_run(self, lane: int, frames: Sequence[np.ndarray], actions: Sequence[int], values: Sequence[float]) -> None:
+        """Add consecutive steps that need no successor, each with a value in place of a reward.
+
+        Frames beyond the number of steps come first, and only complete the first step's stack.
+        """
+        arrays, priority, extra = self._lane(lane), float(self._shared["ceilings"].max()), len(frames) - len(actions)
+        for frame in frames[:extra]:
+            kernels.append(*arrays, frame, 0, 0.0, FINAL, 0, 0.0)
+        for frame, action, value in zip(frames[extra:], actions, values, strict=True):
+            kernels.append(*arrays, frame, action, value, TERMINATED, self._frames.stack - 1, priority)
+        arrays[0][ADDED] += len(actions)
+
+    def frame(self, lane: int, number: int) -> np.ndarray | None:
+        """A slot's own frame as bytes, or None if it has been overwritten."""
+        counters, slots, _, _, data = self._lane(lane)
+        start, size = slots[["start", "size"]][number % len(slots)].item()
+        packed, frame = data[start : start + size].copy(), np.empty((1, self.frame_bytes), np.uint8)
+        unpack(packed, np.array([[0, len(packed)]]), self._reference, frame)
+        return frame[0] if number >= observe(counters, OLDEST) else None
+
+    def sample(
+        self, size: int, steps: int, progress: float, random: np.random.Generator, uniformly: bool = False
+    ) -> Batch | None:
         """Windows of up to `steps` steps, in buffers that the next call reuses. None while there are too few."""
-        if self._batch is None or self._batch.rewards.shape != (size, steps):
+        if (size, steps) not in self._batches:
             frames = self._frames
             data, spans = np.zeros(2 * size * frames.stack * self.frame_bytes, np.uint8), (2, size, frames.stack, 2)
             first, second = (
@@ -138,9 +179,9 @@ class ReplayBuffer:
             )
             places, actions, lengths = np.zeros((size, 2), np.int64), np.zeros(size, np.int64), np.zeros(size, np.int64)
             rewards, terminated = np.zeros((size, steps), np.float32), np.zeros(size, np.bool_)
-            self._batch = Batch(places, first, actions, rewards, lengths, terminated, second, None)
-        batch, shared, priorities = self._batch, self._shared, np.empty(size, np.float32)
-        ceiling = float(shared["ceilings"].max()) if self.settings.priority_exponent else 0.0
+            self._batches[size, steps] = Batch(places, first, actions, rewards, lengths, terminated, second, None)
+        batch, shared, priorities = self._batches[size, steps], self._shared, np.empty(size, np.float32)
+        ceiling = float(shared["ceilings"].max()) if self.settings.priority_exponent and not uniformly else 0.0
         filled = kernels.sample(
             shared["counters"], shared["slots"], shared["priorities"], shared["data"],
             self.frame_bytes, self._frames.zero_fill, ceiling,
@@ -148,7 +189,7 @@ class ReplayBuffer:
             batch.places, batch.observations.data, batch.observations.spans, batch.actions, batch.rewards,
             batch.lengths, batch.terminated, batch.next_observations.spans, priorities,
         )  # fmt: skip
-        if not filled or not ceiling:
+        if not (filled and ceiling and self.settings.importance_exponent):
             return batch if filled else None
         # (N·P)^−β divided by its maximum in the batch: N and the sum of priorities cancel.
         beta = self.settings.importance_exponent + (1 - self.settings.importance_exponent) * progress

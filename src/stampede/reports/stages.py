@@ -1,7 +1,6 @@
 """Pictures of each preprocessing stage, from the screen to the network's input."""
 
 import io
-import os
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,6 +13,7 @@ from stampede.envs.task import Task, median_image, unknown_environment
 from stampede.errors import InputError
 from stampede.runs.archive import write_atomically
 from stampede.settings.config import Config
+from stampede.window import open_window
 
 _HEIGHT, _MARGIN, _CAPTION = 336, 14, 26
 _PAPER, _INK = (245, 245, 245), (20, 20, 20)
@@ -92,19 +92,9 @@ def show_live(config: Config) -> None:
     """Play in a window at the game's own speed, until it is closed or Escape is pressed."""
     steps = _play(config)
     picture = _draw(next(steps))
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    try:
-        import pygame
-    except ImportError:
-        raise InputError(
-            'A live window needs pygame. In the Stampede folder, run: pip install ".[play]". Or use --out frames.png.'
-        ) from None
-    try:
-        pygame.display.init()
-        if pygame.display.get_driver() in ("offscreen", "dummy") and "SDL_VIDEODRIVER" not in os.environ:
-            raise pygame.error("there is no display")
-        window, clock = pygame.display.set_mode(picture.size, pygame.RESIZABLE | pygame.SCALED), pygame.time.Clock()
-        pygame.display.set_caption(f"{config.env}: preprocessing stages (Escape closes)")
+    title = f"{config.env}: preprocessing stages (Escape closes)"
+    with open_window(picture.size, title, "Use --out frames.png.") as (pygame, window):
+        clock = pygame.time.Clock()
         for rows in steps:
             for event in pygame.event.get():
                 if event.type == pygame.QUIT or (event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE):
@@ -112,7 +102,3 @@ def show_live(config: Config) -> None:
             window.blit(pygame.image.frombytes(_draw(rows).tobytes(), picture.size, "RGB"), (0, 0))
             pygame.display.flip()
             clock.tick(60 / (config.atari.skip if config.atari else 4))
-    except pygame.error as error:
-        raise InputError(f"Cannot open a window: {error}. Use --out frames.png.") from None
-    finally:
-        pygame.quit()

@@ -8,6 +8,8 @@ import numpy as np
 from stampede.algorithms.exploration import Explorer
 from stampede.algorithms.rollout import Rollout
 from stampede.envs.base import Environment, Step
+from stampede.envs.bookmarks import write_bookmark
+from stampede.roles.adviser import Adviser
 from stampede.roles.messages import Game, Games, Notice
 from stampede.runtimes.tally import Tally
 from stampede.runtimes.worker import Send
@@ -26,9 +28,10 @@ class Actors:
         warmup: int,
         tally: Tally,
         send: Send,
+        adviser: Adviser | None,
     ) -> None:
         self._numbers, self._envs, self._act, self._explorer = numbers, envs, act, explorer
-        self._warmup, self._tally, self._send = warmup, tally, send
+        self._warmup, self._tally, self._send, self._adviser = warmup, tally, send, adviser
         self._states = np.zeros((len(envs), state_size), np.float32)
         self._firsts = np.ones(len(envs), np.bool_)
         self._reports_q = "chosen_q" in tally.metrics
@@ -55,6 +58,11 @@ class Actors:
         """Take one step in every environment. Return whether that completed the rollout."""
         rollout, t = self._rollout, self._time
         actions, rollout.log_probabilities[t] = self._act(scores, self._epsilons)
+        if self._adviser:
+            self._adviser.advise(rollout.observations[t], scores, actions, rollout.log_probabilities[t])
+        if rollout.bookmarks.size:
+            for env, bookmark in zip(self._envs, rollout.bookmarks[t], strict=True):
+                write_bookmark(env, bookmark)
         rollout.actions[t], rollout.values[t], rollout.versions[t] = actions, values, version
         if states.size:
             rollout.states[t + 1] = states
@@ -69,6 +77,8 @@ class Actors:
             if step.terminated or step.truncated:
                 self._end_episode(column, step)
             following[column] = env.observation
+        if self._adviser:
+            rollout.bonuses[t] = self._adviser.bonuses(rollout.rewards[t], rollout.terminated[t], rollout.truncated[t])
         self._time += 1
         if self._time < len(rollout.actions):
             return False
@@ -104,6 +114,7 @@ class Actors:
             "states": self._states,
             "firsts": self._firsts,
             "schedules": self._explorer.schedules,
+            "potentials": self._adviser.potentials if self._adviser else None,
         }
 
     def load_state(self, state: dict[str, Any]) -> None:
@@ -114,6 +125,8 @@ class Actors:
         for env, snapshot in zip(self._envs, state["envs"], strict=True):
             env.restore(snapshot)
         self._states[:], self._firsts[:] = state["states"], state["firsts"]
+        if self._adviser:
+            self._adviser.potentials[:] = state["potentials"]
 
     def close(self) -> None:
         for env in self._envs:

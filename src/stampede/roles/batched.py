@@ -8,7 +8,7 @@ import numpy as np
 from stampede.algorithms.base import Algorithm
 from stampede.algorithms.rollout import Rollout
 from stampede.roles.actors import Actors
-from stampede.roles.learning import algorithm_state, apply_losses, learn, load_algorithm_state
+from stampede.roles.learning import Onlookers, algorithm_state, apply_losses, learn, load_algorithm_state
 from stampede.runtimes.channel import Channel
 from stampede.runtimes.learner import Learner
 from stampede.runtimes.tally import Tally
@@ -88,8 +88,11 @@ def _joined(parts: Sequence[Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
 class Trainer(Role):
     """Learns from queued rollouts, and from replay if the algorithm does that between them."""
 
-    def __init__(self, channels: Sequence[Channel], algorithm: Algorithm, learner: Learner, gather: int) -> None:
+    def __init__(
+        self, channels: Sequence[Channel], algorithm: Algorithm, learner: Learner, gather: int, onlookers: Onlookers
+    ) -> None:
         self._channels, self._algorithm, self._learner, self._gather = list(channels), algorithm, learner, gather
+        self._onlookers = onlookers
         self._gathered: list[Rollout] = []
 
     def turn(self) -> bool:
@@ -100,7 +103,8 @@ class Trainer(Role):
         if width >= self._gather or (width and not took and learner.tally.hold):
             rollouts, self._gathered = self._gathered, []
             learner.pull()
-            learn(rollouts[0] if len(rollouts) == 1 else Rollout.join(rollouts), self._algorithm, learner)
+            joined = rollouts[0] if len(rollouts) == 1 else Rollout.join(rollouts)
+            learn(joined, self._algorithm, learner, self._onlookers)
         elif not took and is_open and self._algorithm.runs_freely:
             learner.pull()
             return apply_losses(self._algorithm.spare_losses(), self._algorithm, learner, None)

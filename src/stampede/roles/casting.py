@@ -10,17 +10,25 @@ import torch
 from stampede.algorithms.base import Algorithm, Context
 from stampede.algorithms.exploration import Explorer
 from stampede.algorithms.rollout import Rollout
+from stampede.demos.lessons import Lessons
 from stampede.envs.task import Interface, Task
 from stampede.networks.actions import select_actions
 from stampede.networks.blueprint import Blueprint
 from stampede.networks.network import Network
+from stampede.networks.transfer import layers_up_to
 from stampede.replay.buffer import ReplayBuffer
+from stampede.replay.episodes import Past
 from stampede.reports.match import Match
 from stampede.roles.actors import Act, Actors
+from stampede.roles.adviser import Adviser
 from stampede.roles.batched import Predictor, QueuedActors, Trainer
+from stampede.roles.demonstrator import Demonstrator
 from stampede.roles.evaluator import Evaluator
-from stampede.roles.learning import ActorLearner
+from stampede.roles.imitator import Imitator
+from stampede.roles.learning import ActorLearner, Onlookers
 from stampede.roles.placement import Placement
+from stampede.roles.refresher import Refresher
+from stampede.roles.rehearsal import Rehearsal
 from stampede.runtimes.channel import Channel
 from stampede.runtimes.learner import DeviceLearner, Learner
 from stampede.runtimes.parameters import FlatWeights, SharedParameters
@@ -30,12 +38,23 @@ from stampede.runtimes.worker import Role, Send
 from stampede.settings.config import Config
 from stampede.shared import Layout
 
-_GAMES, _ACTING, _LEARNING, _EVALUATION = range(4)  # independent random streams
+_GAMES, _ACTING, _LEARNING, _EVALUATION, _IMITATION, _REFRESHING, _DEMONSTRATING = range(7)  # random streams
 
 
-def rollout_layout(config: Config, interface: Interface, actors: int) -> Layout:
+def rollout_layout(config: Config, interface: Interface, actors: int, bookmark_size: int) -> Layout:
     encoding = interface.encoding
-    return Rollout.layout(config.rollout, actors, encoding.shape, encoding.dtype, 2 * config.network.lstm)
+    return Rollout.layout(
+        config.rollout, actors, encoding.shape, encoding.dtype, 2 * config.network.lstm, bookmark_size
+    )
+
+
+@dataclass(frozen=True)
+class Guides:
+    """What a run takes from files."""
+
+    teacher: Network | None
+    adviser: Network | None
+    lessons: Lessons | None
 
 
 @dataclass(frozen=True)
@@ -50,10 +69,18 @@ class Casting:
     placement: Placement
     parameters: SharedParameters
     replay: ReplayBuffer | None
+    past: Past | None
+    guides: Guides
     channels: list[Channel]
     tally: Tally
     reference: np.ndarray  # the usual frame, from the start of the run
+    first_bookmark: np.ndarray  # likewise; empty without a refresher
     first_step: int  # enters the seeds, so that fresh games after a resume are new ones
+
+    @property
+    def buffers(self) -> dict[str, ReplayBuffer]:
+        """By their names in a checkpoint."""
+        return {"replay": self.replay} if self.replay else self.past.buffers if self.past else {}
 
     def __call__(self, number: int, send: Send) -> list[Role]:
         torch.set_num_threads(1)
@@ -64,8 +91,11 @@ class Casting:
             learner = self._learner(seat.trains_on)
             algorithm = self._algorithm(learner, number)
             actors = self._actors(number, algorithm.act, algorithm.random, send)
-            layout = rollout_layout(config, self.interface, len(self.placement.groups[number]))
-            roles.append(ActorLearner(actors, Rollout.allocate(layout), algorithm, learner))
+            layout = rollout_layout(
+                config, self.interface, len(self.placement.groups[number]), self.first_bookmark.size
+            )
+            before, after, onlookers = self._companions(number, algorithm, learner)
+            roles += [*before, ActorLearner(actors, Rollout.allocate(layout), algorithm, learner, onlookers), *after]
         else:
             roles += self._batched_roles(number, send)
         if config.evaluation.every and number == self._evaluator_seat():
@@ -87,8 +117,39 @@ class Casting:
             roles.append(Predictor(channels, learner, settings.prediction_batch))
         if seat.trains_on:
             channels = [self.channels[group] for group in seat.trains_on]
-            roles.append(Trainer(channels, self._algorithm(learner, number), learner, settings.gather))
+            algorithm = self._algorithm(learner, number)
+            before, after, onlookers = self._companions(number, algorithm, learner)
+            roles = [*before, *roles, Trainer(channels, algorithm, learner, settings.gather, onlookers), *after]
         return roles
+
+    def _companions(
+        self, number: int, algorithm: Algorithm, learner: Learner
+    ) -> tuple[list[Role], list[Role], Onlookers]:
+        """Roles that share a worker's learner: those whose turn comes before its own, and those after."""
+        config, bellman, past = self.config, algorithm.bellman, self.past
+        learners = [index for index, seat in enumerate(self.placement.seats) if seat.trains_on]
+        before: list[Role] = []
+        after: list[Role] = []
+        onlookers = []
+        if self.guides.lessons is not None:
+            settings, random = config.demos, np.random.default_rng(self._seed(_DEMONSTRATING, number))
+            warmup = 0 if self.first_step else -(-settings.warmup // len(learners))
+            rehearsal = Rehearsal(algorithm, learner, settings.entropy_weight)
+            demonstrator = Demonstrator(settings, self.guides.lessons, warmup, bellman, learner, rehearsal, random)
+            before.append(demonstrator)
+            onlookers.append(demonstrator.observe)
+        if past is not None and config.imitation is not None:
+            random = np.random.default_rng(self._seed(_IMITATION, number))
+            imitator = Imitator(config.imitation, config.refresher, past, bellman, learner, random)
+            after.append(imitator)
+            onlookers.append(imitator.observe)
+        if past is not None and config.refresher is not None and number == learners[-1]:
+            playing, acting = self._seed(_REFRESHING).spawn(2)
+            env, lane = self.task.make(playing, training=True), 0 if past.r else config.actors
+            tools = bellman, learner, Rehearsal(algorithm, learner), np.random.default_rng(acting)
+            teacher = self.guides.teacher and _frozen(self.guides.teacher)
+            after.append(Refresher(config.refresher, past, lane, env, teacher, *tools))
+        return before, after, onlookers
 
     def _evaluator_seat(self) -> int:
         return max(number for number, seat in enumerate(self.placement.seats) if seat.group is not None)
@@ -111,6 +172,7 @@ class Casting:
         learner = kind(
             FlatWeights(network, trained=True), self.parameters, self.tally, config.optimizer, config.horizon
         )
+        layers_up_to(network, config.transfer.frozen).requires_grad_(False)
         for trail in self.trails:
             if trains_on or trail.name == "average":
                 learner.keep(trail, self._network(), leads=0 in trains_on)
@@ -120,8 +182,8 @@ class Casting:
         return learner
 
     def _algorithm(self, learner: Learner, number: int) -> Algorithm:
-        if self.replay is not None:
-            learner.network.inputs(self.replay.warm_up())
+        if self.buffers:
+            learner.network.inputs(self.buffers["replay"].warm_up())
         context = Context(
             config=self.config,
             network=learner.network,
@@ -137,7 +199,11 @@ class Casting:
         config, numbers = self.config, self.placement.groups[group]
         envs = [self.task.make(self._seed(_GAMES, actor), training=True) for actor in numbers]
         explorer = Explorer(config.exploration, config.horizon, len(envs), random)
-        return Actors(numbers, envs, act, explorer, 2 * config.network.lstm, config.warmup, self.tally, send)
+        adviser, actions = None, self.interface.actions
+        if self.guides.adviser is not None:
+            noop = actions.index(0) if 0 in actions else None
+            adviser = Adviser(_frozen(self.guides.adviser), config.adviser, noop, len(envs), random, self.tally)
+        return Actors(numbers, envs, act, explorer, 2 * config.network.lstm, config.warmup, self.tally, send, adviser)
 
     def _evaluator(self, send: Send) -> Evaluator:
         frozen, settings = FlatWeights(self.blueprint.build(), trained=False), self.config.evaluation
@@ -147,3 +213,7 @@ class Casting:
             return Match(frozen.network, self.task, settings, seed, settings.games, settings.steps)
 
         return Evaluator(frozen, new_match, self.parameters, self.config, self.tally, send)
+
+
+def _frozen(network: Network) -> Network:
+    return FlatWeights(network, trained=False).network

@@ -1,6 +1,6 @@
 """Learning from rollouts, and the role that also collects them: the whole of `local` and `hogwild`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -11,6 +11,8 @@ from stampede.networks.trunks import ConvolutionalTrunk
 from stampede.roles.actors import Actors
 from stampede.runtimes.learner import Learner
 from stampede.runtimes.worker import Role
+
+Onlookers = Sequence[Callable[[Rollout], None]]  # other roles that see each rollout
 
 
 def apply_losses(losses: Iterator[Tensor], algorithm: Algorithm, learner: Learner, version: float | None) -> bool:
@@ -29,7 +31,9 @@ def apply_losses(losses: Iterator[Tensor], algorithm: Algorithm, learner: Learne
     return applied
 
 
-def learn(rollout: Rollout, algorithm: Algorithm, learner: Learner) -> None:
+def learn(rollout: Rollout, algorithm: Algorithm, learner: Learner, onlookers: Onlookers = ()) -> None:
+    for onlooker in onlookers:
+        onlooker(rollout)
     version = sum(rollout.versions[:, 0].tolist()) / len(rollout.versions)
     apply_losses(algorithm.losses(rollout), algorithm, learner, version)
 
@@ -46,8 +50,11 @@ def load_algorithm_state(algorithm: Algorithm, state: dict[str, Any]) -> None:
 class ActorLearner(Role):
     """Copy the shared weights, act for a rollout, and apply its gradients to the shared weights."""
 
-    def __init__(self, actors: Actors, rollout: Rollout, algorithm: Algorithm, learner: Learner) -> None:
+    def __init__(
+        self, actors: Actors, rollout: Rollout, algorithm: Algorithm, learner: Learner, onlookers: Onlookers
+    ) -> None:
         self._actors, self._rollout, self._algorithm, self._learner = actors, rollout, algorithm, learner
+        self._onlookers = onlookers
 
     def turn(self) -> bool:
         actors, learner = self._actors, self._learner
@@ -59,7 +66,7 @@ class ActorLearner(Role):
             pass
         if self._algorithm.follows_updates:
             learner.pull()
-        learn(self._rollout, self._algorithm, learner)
+        learn(self._rollout, self._algorithm, learner, self._onlookers)
         return True
 
     def state(self) -> dict[str, Any]:

@@ -2,14 +2,14 @@
 
 `state.safetensors` appears first and is enough to go on. Replay follows as segments, of which only
 the new ones are written; older ones are hard links to the previous checkpoint's. `replay.safetensors`
-comes last and lists them.
+comes last and lists them. A run's other buffers are stored in the same way, before it.
 """
 
 import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class Checkpoints:
     def __init__(self, run: Path) -> None:
         self.folder = run / "checkpoints"
         self._previous: Path | None = None
-        self._segments: list[dict[str, Any]] = []  # of the previous checkpoint: number and ends
+        self._segments: dict[str, list[dict[str, Any]]] = {}  # of its buffers: each one's number and ends
 
     def all(self) -> list[Path]:
         """Oldest first."""
@@ -50,7 +50,7 @@ class Checkpoints:
             raise InputError(f"The run has no checkpoint '{name[:100]}'.{hint}")
         return by_name[wanted]
 
-    def save(self, steps: int, state: dict[str, Any], replay: ReplayBuffer | None, keep: int) -> None:
+    def save(self, steps: int, state: dict[str, Any], buffers: Mapping[str, ReplayBuffer], keep: int) -> None:
         partial = self.folder / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
@@ -58,18 +58,19 @@ class Checkpoints:
         same_step = [_NAME.fullmatch(path.name) for path in self.folder.glob(f"step-{steps:010d}*")]
         repeat = max((int(match[2] or 1) for match in same_step if match and int(match[1]) == steps), default=0)
         path = partial.rename(self.folder / (f"step-{steps:010d}" + (f"-{repeat + 1}" if repeat else "")))
-        if replay is not None:
-            self._save_replay(path, replay)
+        names = sorted(buffers, key=lambda name: name == "replay")
+        self._segments = {name: self._save_buffer(path, name, buffers[name]) for name in names}
+        self._previous = path
         for old in self.all()[:-keep]:
             # Renamed first, so that no half-deleted checkpoint can be found.
             shutil.rmtree(old.rename(partial), ignore_errors=True)
 
-    def _save_replay(self, path: Path, replay: ReplayBuffer) -> None:
+    def _save_buffer(self, path: Path, name: str, replay: ReplayBuffer) -> list[dict[str, Any]]:
         oldest, count = replay.spans.T
-        segments = [segment for segment in self._segments if (np.array(segment["ends"]) > oldest).any()]
+        segments = [segment for segment in self._segments.get(name, []) if (np.array(segment["ends"]) > oldest).any()]
         for segment in segments:
             assert self._previous is not None
-            _link(self._previous / _segment_name(segment), path / _segment_name(segment))
+            _link(self._previous / _segment_name(name, segment), path / _segment_name(name, segment))
         begins = np.maximum(segments[-1]["ends"], oldest) if segments else oldest
         most_slots = max(_SEGMENT_BYTES // replay.frame_bytes // len(count), 1)
         for number in itertools.count(segments[-1]["number"] + 1 if segments else 0):
@@ -78,27 +79,27 @@ class Checkpoints:
                 break
             segments.append({"number": number, "ends": ends.tolist()})
             content = replay.segment(np.stack([begins, ends], 1))
-            archive.save(path / _segment_name(segments[-1]), "replay segment", CHECKPOINT_FORMAT, content)
+            archive.save(path / _segment_name(name, segments[-1]), "replay segment", CHECKPOINT_FORMAT, content)
             begins = ends
-        archive.save(path / _REPLAY, "replay", CHECKPOINT_FORMAT, {"segments": segments, **replay.state()})
-        self._previous, self._segments = path, segments
+        archive.save(
+            path / f"{name}.safetensors", "replay", CHECKPOINT_FORMAT, {"segments": segments, **replay.state()}
+        )
+        return segments
 
     def load(self, path: Path) -> dict[str, Any]:
         return archive.load(path / _STATE, "checkpoint", CHECKPOINT_FORMAT)
 
-    def load_replay(self, path: Path, replay: ReplayBuffer) -> bool:
-        """Fill `replay`, or return False if the save was cut short before it."""
+    def load_buffers(self, path: Path, buffers: Mapping[str, ReplayBuffer]) -> bool:
+        """Fill the buffers, or return False if the save was cut short before the last of them."""
         if not (path / _REPLAY).exists():
             return False
-        state = archive.load(path / _REPLAY, "replay", CHECKPOINT_FORMAT)
-
-        def segments() -> Iterator[dict[str, Any]]:
-            for segment in state["segments"]:
-                yield archive.load(path / _segment_name(segment), "replay segment", CHECKPOINT_FORMAT)
-
-        with archive.reading(path, "checkpoint"):
-            replay.load_state(state, segments())
-        self._previous, self._segments = path, state["segments"]
+        for name, buffer in buffers.items():
+            state = archive.load(path / f"{name}.safetensors", "replay", CHECKPOINT_FORMAT)
+            with archive.reading(path, "checkpoint"):
+                files = [path / _segment_name(name, segment) for segment in state["segments"]]
+                buffer.load_state(state, (archive.load(file, "replay segment", CHECKPOINT_FORMAT) for file in files))
+            self._segments[name] = state["segments"]
+        self._previous = path
         return True
 
     def later_than(self, path: Path | None) -> list[Path]:
@@ -106,8 +107,8 @@ class Checkpoints:
         return kept[kept.index(path) + 1 :] if path else kept
 
 
-def _segment_name(segment: dict[str, Any]) -> str:
-    return f"replay-{int(segment['number']):06d}.safetensors"
+def _segment_name(name: str, segment: dict[str, Any]) -> str:
+    return f"{name}-{int(segment['number']):06d}.safetensors"
 
 
 def _link(source: Path, destination: Path) -> None:

@@ -60,6 +60,11 @@ class Tally:
         sums = (self.sums() if since is None else self.sums() - since).tolist()
         return {name: sums[at] / sums[at + 1] if sums[at + 1] > 0.5 else None for name, at in self.metrics.items()}
 
+    def counts(self) -> dict[str, int]:
+        """A metric whose name ends in `_count` is a total over the whole run, rather than a mean."""
+        sums = self.sums()
+        return {name: round(sums[at]) for name, at in self.metrics.items() if name.endswith("_count")}
+
     @property
     def hold(self) -> int:
         """0 while the run goes on; otherwise the number of the barrier at which workers must settle."""

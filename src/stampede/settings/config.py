@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 from stampede.settings.atari import Atari
 from stampede.settings.base import Count, Decay, Integer, Positive, Section, Share, Weight, Whole
 from stampede.settings.exploration import Exploration, Selection
+from stampede.settings.guidance import Advising, Demonstrating, Transfer
+from stampede.settings.past import Imitation, Refreshing
 
 CONFIG_FORMAT = 1
 
@@ -95,7 +97,7 @@ class Replay(Section):
     priority_exponent: Share = 0.0
     """Transitions are drawn in proportion to |error| to this power; 0 is uniform."""
     importance_exponent: Share = 0.4
-    """Initial β of the importance weights, which rises to 1 at the horizon."""
+    """Initial β of the importance weights, which rises to 1 at the horizon; 0 for no weights."""
 
 
 class Batched(Section):
@@ -177,6 +179,11 @@ class Config(Section):
     returns: Returns = Returns()
     exploration: Exploration = Exploration()
     replay: Replay | None = None
+    imitation: Imitation | None = None
+    refresher: Refreshing | None = None
+    transfer: Transfer = Transfer()
+    demos: Demonstrating = Demonstrating()
+    adviser: Advising = Advising()
     batched: Batched = Batched()
     evaluation: Evaluating = Evaluating()
     log: Log = Log()
@@ -190,6 +197,12 @@ class Config(Section):
             raise ValueError(f"Only the batched runtime can use device '{self.device}'. Add --runtime batched")
         if self.returns.compress != "none" and self.returns.rewards in ("clip", "log"):
             raise ValueError("returns.compress works on raw rewards; set returns.rewards=raw")
+        if self.refresher and not self.imitation:
+            raise ValueError("The refresher feeds self-imitation. Use a preset such as lider or async-ppo-lider")
+        if self.transfer.frozen != "none" and not self.transfer.policy:
+            raise ValueError("transfer.frozen would freeze random weights. Add --init POLICY")
+        if self.transfer.frozen != "none" and self.optimizer.weight_decay:
+            raise ValueError("Weight decay would move the frozen layers; set optimizer.weight_decay=0")
         return self
 
     @property

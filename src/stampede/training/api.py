@@ -43,6 +43,10 @@ def train(
     protocol: str | None = None,
     seed: int | None = None,
     out: PathLike | None = None,
+    init: PathLike | None = None,
+    demos: PathLike | None = None,
+    adviser: PathLike | None = None,
+    teacher: PathLike | None = None,
     progress: bool = True,
 ) -> Run:
     """Train an agent, stopping at the first of `steps`, `seconds` and `until_score`.
@@ -61,6 +65,10 @@ def train(
         protocol: `classic` or `machado`, for Atari.
         seed: 0 by default.
         out: the run's folder; a new one under `runs` by default.
+        init: a policy whose weights start the run. Unless a preset is named, the run takes the policy's.
+        demos: recorded games for demonstration workers.
+        adviser: a policy that gives advice and shapes rewards.
+        teacher: a policy that picks the actions of LiDER's refresher.
         progress: whether to report on standard error.
     """
     started_at = time.monotonic()
@@ -68,6 +76,12 @@ def train(
     flags |= _given(steps=steps, seconds=seconds, until_score=until_score)
     flags |= _given(env=env and name_of(env), atari=protocol and {"protocol": protocol})
     from_file, overrides = read_config_file(Path(config)) if config else {}, tidy(settings or {})
+    files = {"transfer.policy": init, "demos.path": demos, "adviser.policy": adviser, "refresher.teacher": teacher}
+    flags |= tidy({key: os.path.abspath(path) for key, path in _given(**files).items()})
+    if init is not None and not any("preset" in layer for layer in (from_file, flags, overrides)):
+        from stampede.runs.policy import load_policy
+
+        flags["preset"] = load_policy(init).card.preset
     resolved = resolve([from_file, flags, overrides])
     if names_code(resolved.env) and env is None and "env" not in overrides:
         raise InputError(

@@ -1,5 +1,7 @@
 """Checks a config against its environment, algorithm and machine, and builds what workers share."""
 
+import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +10,12 @@ import torch
 
 from stampede.algorithms import find_algorithm
 from stampede.algorithms.base import Algorithm, TargetSettings
+from stampede.envs.bookmarks import first_bookmark
 from stampede.envs.task import Interface, Task, median_image
 from stampede.errors import InputError
-from stampede.machine import usable_memory
-from stampede.replay.buffer import FrameFormat, ReplayBuffer, bookkeeping_bytes
+from stampede.networks.transfer import copy_layers
+from stampede.replay.buffer import FrameFormat
+from stampede.roles import adviser, demonstrator, imitator, refresher
 from stampede.roles.casting import Casting, rollout_layout
 from stampede.roles.placement import Placement
 from stampede.runs.policy import blueprint_for
@@ -20,6 +24,8 @@ from stampede.runtimes.parameters import FlatWeights, SharedParameters
 from stampede.runtimes.tally import Tally
 from stampede.runtimes.trailing import Trail
 from stampede.settings.config import Config, Replay
+from stampede.training.buffers import build_past, build_replay, memory_left
+from stampede.training.guides import open_guides, open_initial
 
 _VECTORS_PER_WORKER = 4  # weights, gradients, a target network and an average
 _SHARED_VECTORS = 6
@@ -41,6 +47,7 @@ def with_algorithm(config: Config) -> tuple[Config, type[Algorithm], Any]:
         raise InputError(f"The algorithm '{name}' uses no replay, so it takes no replay settings.")
     if config.optimizer.average and not algorithm.uses_replay:
         raise InputError(f"The algorithm '{name}' learns from what its own weights play; set optimizer.average=0.")
+    _check_companions(config, name, algorithm)
     objection = algorithm.objection(settings, config)
     if objection:
         raise InputError(f"The algorithm '{name}' cannot run like this on the {config.runtime} runtime: {objection}.")
@@ -51,41 +58,78 @@ def with_algorithm(config: Config) -> tuple[Config, type[Algorithm], Any]:
     return config.model_copy(update={"algorithm": table, "replay": replay}), algorithm, settings
 
 
-def assemble(config: Config, task: Task, placement: Placement, saved: dict[str, Any] | None) -> Assembly:
+def _check_companions(config: Config, name: str, algorithm: type[Algorithm]) -> None:
+    used = {"Self-imitation": config.imitation, "--demos": config.demos.path, "--adviser": config.adviser.policy}
+    for what in (what for what, is_used in used.items() if is_used):
+        if algorithm.head != "policy":
+            raise InputError(f"{what} needs a policy gradient, and '{name}' learns Q values. Try --preset async-ppo.")
+        if config.network.lstm and what != "--adviser":
+            raise InputError(f"{what} learns from steps without their recurrent state; set network.lstm=0.")
+
+
+def _metrics(config: Config, algorithm: type[Algorithm]) -> list[str]:
+    optional = [
+        (algorithm.head == "q", ["chosen_q"]),
+        (config.runtime == "batched", ["prediction_batch", "training_queue"]),
+        (config.imitation, imitator.METRICS),
+        (config.refresher and not config.refresher.one_buffer, imitator.METRICS_WITH_R),
+        (config.refresher, refresher.METRICS),
+        (config.demos.path, demonstrator.METRICS),
+        (config.adviser.policy, adviser.METRICS),
+    ]
+    usual = [*algorithm.metrics, "gradient_norm", "policy_lag", "epsilon", "sparse_share"]
+    return usual + [name for is_used, names in optional if is_used for name in names]
+
+
+def _first_bookmark(config: Config, task: Task, saved: dict[str, Any] | None) -> np.ndarray:
+    if config.refresher is None:
+        return np.zeros(0, np.uint8)
+    with contextlib.closing(task.make(np.random.SeedSequence(config.seed), training=True)) as env:
+        fresh = first_bookmark(env, task.name)
+    stored: np.ndarray = saved["first_bookmark"] if saved else fresh
+    return stored if stored.size else fresh
+
+
+def assemble(
+    config: Config,
+    task: Task,
+    placement: Placement,
+    saved: dict[str, Any] | None,
+    note: Callable[[str], None] = lambda text: None,
+) -> Assembly:
     config, algorithm, settings = with_algorithm(config)
     interface, frames = task.survey(np.random.SeedSequence(config.seed))
     reference = median_image(frames) if interface.encoding.is_bytes else np.zeros_like(frames[0])
+    source = None
     if saved is not None:
         Interface.read(saved["interface"]).check_matches(interface)
         reference = saved["reference"].reshape(reference.shape)
+    elif config.transfer.policy:
+        source, reference = open_initial(config, interface, reference)
     blueprint = blueprint_for(
         interface, config.network, algorithm.head, reference if frames.dtype == np.uint8 else None
     )
     spare = FlatWeights(blueprint.initialised(config.seed), trained=False)
+    if source is not None:
+        copy_layers(source, spare.network, config.transfer)
+    guides, bookmark = open_guides(config, interface, note), _first_bookmark(config, task, saved)
 
     trails = [Trail.average(config.optimizer.average)] if config.optimizer.average else []
     has_target = isinstance(settings, TargetSettings) and settings.target_every > 0
     if has_target:
         trails.append(Trail("target", settings.target_every, settings.target_unit, config.warmup))
     capacity = max(config.batched.queue // config.actors, 1) + 1 if config.runtime == "batched" else 1
-    rollout_bytes = blueprint.usual_observation().nbytes * (config.rollout + 1) * config.actors
+    rollout_bytes = (blueprint.usual_observation().nbytes + bookmark.size) * (config.rollout + 1) * config.actors
     vectors = _VECTORS_PER_WORKER * len(placement.seats) + _SHARED_VECTORS
     # Learning copies a rollout, and the dense path turns its bytes into floats.
-    spare_memory = _check_memory(rollout_bytes * (capacity + 5) + vectors * spare.weights.nbytes)
-
-    replay = None
-    if config.replay is not None:
-        zero_fill = interface.atari is not None and interface.atari.zero_fill
-        frame_format = FrameFormat(blueprint.shape, interface.stack, zero_fill, reference)
-        most_bytes = _replay_bytes(config.replay, frame_format.stored_bytes(frames), spare_memory)
-        replay = ReplayBuffer(config.replay, config.actors, frame_format, most_bytes)
+    memory = memory_left(rollout_bytes * (capacity + 5) + vectors * spare.weights.nbytes)
+    layout = FrameFormat(
+        blueprint.shape, interface.stack, bool(interface.atari and interface.atari.zero_fill), reference
+    )
     channels = [
-        Channel(rollout_layout(config, interface, len(group)), len(interface.actions), capacity)
+        Channel(rollout_layout(config, interface, len(group), bookmark.size), len(interface.actions), capacity)
         for group in (placement.groups if config.runtime == "batched" else [])
     ]
-    metrics = [*algorithm.metrics, "gradient_norm", "policy_lag", "epsilon", "sparse_share"]
-    metrics += ["chosen_q"] if algorithm.head == "q" else []
-    metrics += ["prediction_batch", "training_queue"] if config.runtime == "batched" else []
     casting = Casting(
         config=config,
         task=task,
@@ -96,41 +140,16 @@ def assemble(config: Config, task: Task, placement: Placement, saved: dict[str, 
         trails=trails,
         placement=placement,
         parameters=SharedParameters(spare.weights.numpy(), config.optimizer, has_target),
-        replay=replay,
+        replay=build_replay(config, layout, frames, memory),
+        past=build_past(config, layout, frames, bookmark, memory),
+        guides=guides,
         channels=channels,
-        tally=Tally(len(placement.seats), metrics, config.steps),
+        tally=Tally(len(placement.seats), _metrics(config, algorithm), config.steps),
         reference=reference,
+        first_bookmark=bookmark,
         first_step=saved["tally"]["steps"] if saved else 0,
     )
     return Assembly(casting, spare)
-
-
-def _gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB"
-
-
-def _check_memory(needed: int) -> int:
-    """Return the bytes that are left."""
-    usable = usable_memory()
-    if needed > usable:
-        raise InputError(
-            f"Rollouts and weights need {_gigabytes(needed)} of memory, and {_gigabytes(usable)} is free. "
-            "Lower actors, rollout or the network's size."
-        )
-    return usable - needed
-
-
-def _replay_bytes(settings: Replay, bytes_per_frame: float, spare_memory: int) -> int:
-    """The memory that frames may take. A busier level evicts old frames rather than outgrow it."""
-    bookkeeping = bookkeeping_bytes(settings.capacity)
-    needed = bookkeeping + (settings.max_bytes or settings.capacity * bytes_per_frame)
-    allowed = int(0.8 * spare_memory)
-    if needed > allowed:
-        raise InputError(
-            f"A replay of {settings.capacity:,} transitions needs {_gigabytes(needed)} of memory, and "
-            f"{_gigabytes(allowed)} is free for it. Lower replay.capacity or replay.max_bytes."
-        )
-    return settings.max_bytes or allowed - bookkeeping
 
 
 def available_device(wanted: str) -> str:

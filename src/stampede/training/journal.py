@@ -37,7 +37,7 @@ class Journal:
 
         columns = ["steps", "frames", "seconds", "updates", "games", "score", "steps_per_second"]
         columns += ["updates_per_step", "learning_rate", *self._tally.metrics]
-        columns += ["replay_size", "replay_bytes"] if self._casting.replay else []
+        columns += ["replay_size", "replay_bytes"] if self._casting.buffers else []
         wanted: dict[str, Any] = {"metrics.csv": columns, "games.csv": _GAME_COLUMNS}
         if self._config.evaluation.every:
             wanted["evaluations.csv"] = _EVALUATION_COLUMNS
@@ -81,7 +81,7 @@ class Journal:
         warmup = self._config.warmup if self._config.log.epoch else 0  # so that rows fall on the ends of epochs
         if steps == last["steps"] or not (is_final or (steps - warmup) // every > (last["steps"] - warmup) // every):
             return
-        updates, replay = self._tally.updates, self._casting.replay
+        updates, buffers = self._tally.updates, self._casting.buffers
         scalars = {
             "updates": updates,
             "games": self.games,
@@ -90,9 +90,11 @@ class Journal:
             "updates_per_step": (updates - last["updates"]) / (steps - last["steps"]),
             "learning_rate": learning_rate(self._config.optimizer, steps, self._config.horizon),
             **self._tally.means(since=last["sums"]),
+            **self._tally.counts(),
         }
-        if replay is not None:
-            scalars.update(replay_size=int(np.diff(replay.spans).sum()), replay_bytes=replay.bytes_used)
+        if buffers:
+            scalars["replay_size"] = buffers["replay"].size
+            scalars["replay_bytes"] = sum(buffer.bytes_used for buffer in buffers.values())
         self._tables["metrics.csv"].add({**self._place(steps, seconds), **scalars})
         self._events.add(steps, scalars)
         self._last_row = {"steps": steps, "updates": updates, "seconds": seconds, "sums": self._tally.sums()}

@@ -8,6 +8,7 @@ import os
 import shutil
 import time
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +53,7 @@ def run_session(
 
         cleanup.enter_context(one_thread())
         cleanup.enter_context(on_first_compilation(lambda: progress.note(COMPILING)))
-        assembly = assemble(config, task, placement, saved)
+        assembly = assemble(config, task, placement, saved, progress.note)
         config = assembly.casting.config
         if isinstance(where, Resumption):
             folder, checkpoints = where.folder, Checkpoints(where.folder.path)
@@ -105,7 +106,10 @@ def _restore(resumption: Resumption, casting: "Casting", checkpoints: Checkpoint
             casting.parameters.load_state(state["parameters"])
             casting.tally.load_state(state["tally"])
             log_sizes = state["journal"]["log_sizes"]
-        if casting.replay is not None and not checkpoints.load_replay(checkpoint, casting.replay):
+            emulator = state["compatibility"]["version of ale-py"]
+        if casting.config.refresher and emulator not in (None, version("ale-py")):
+            progress.note("Another version of ale-py took the refresher's snapshots, so its buffers start empty.")
+        elif casting.buffers and not checkpoints.load_buffers(checkpoint, casting.buffers):
             progress.note("The save was cut short before the replay, which therefore starts empty.")
     _set_aside(resumption.folder.path, checkpoints.later_than(checkpoint), log_sizes, progress)
 

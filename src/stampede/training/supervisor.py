@@ -132,6 +132,7 @@ class Supervisor:
         state = {
             "interface": casting.interface.model_dump(),
             "reference": casting.reference,
+            "first_bookmark": casting.first_bookmark,
             "parameters": casting.parameters.state(),
             "tally": self._tally.state(),
             "seconds": self._seconds,
@@ -141,7 +142,7 @@ class Supervisor:
             "workers": worker_states,
         }
         self._journal.save_latest_policy()
-        self._checkpoints.save(self._tally.steps, state, casting.replay, self._config.checkpoints.keep)
+        self._checkpoints.save(self._tally.steps, state, casting.buffers, self._config.checkpoints.keep)
 
     def _result(self, stopped_by: str, steps_per_second: float, started_at: float) -> Run:
         status = self._status()

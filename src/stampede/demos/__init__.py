@@ -1,0 +1,1 @@
+"""Recorded games: playing them, importing them, storing them, and cloning the player."""

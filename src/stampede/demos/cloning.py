@@ -1,0 +1,126 @@
+"""Behaviour cloning, with the value and autoencoder terms of de la Cruz et al. (2019)."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stampede.demos.lessons import Lessons
+from stampede.errors import InputError
+from stampede.networks.decoder import Decoder
+from stampede.networks.network import Network
+from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.ops.bellman import Bellman
+from stampede.runtimes.learner import Learner
+from stampede.runtimes.parameters import FlatWeights, SharedParameters
+from stampede.runtimes.tally import Tally
+from stampede.settings.config import Optimizer
+from stampede.settings.guidance import Cloning
+
+
+def hold_out(lessons: Lessons, share: float, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The steps for training and for validation. Neighbouring steps are near copies, so games stay whole."""
+    games = int(lessons["games"][-1]) + 1
+    if share and games < 2:
+        raise InputError("Validation holds out whole games, so it needs two. Record more, or --set validation=0.")
+    count = min(max(round(share * games), 1), games - 1) if share else 0
+    is_held = np.isin(lessons["games"], random.permutation(games)[:count])
+    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
+
+
+def monte_carlo_returns(lessons: Lessons, bellman: Bellman) -> np.ndarray:
+    episodes = np.split(lessons["rewards"], np.flatnonzero(lessons["ended"])[:-1] + 1)
+    return np.concatenate([bellman.episode_returns(rewards) for rewards in episodes])
+
+
+def accuracy(network: Network, lessons: Lessons, steps: np.ndarray) -> float:
+    parts = np.split(steps, range(256, len(steps), 256))
+    guesses = np.concatenate([network.predict(lessons.observations(part))[0].argmax(1) for part in parts])
+    return float(np.mean(guesses == lessons["actions"][steps]))
+
+
+class Sampler:
+    """Draws batches of steps, and weighs actions, by one of the remedies for rare actions."""
+
+    def __init__(self, steps: np.ndarray, labels: np.ndarray, actions: int, balance: str) -> None:
+        self._steps, self._balance = steps, balance
+        self._by_action = [steps[labels == action] for action in range(actions)]
+        counts = np.bincount(labels, minlength=actions)
+        shares = counts > 0 if balance == "equal" else counts
+        self._edges = np.cumsum([0, *shares]) / shares.sum()
+        self.weights = len(labels) / (actions * (counts + 1)) if balance == "weights" else np.ones(actions)
+
+    def draw(self, size: int, random: np.random.Generator) -> np.ndarray:
+        if self._balance in ("none", "weights"):
+            return random.choice(self._steps, size)
+        # One random offset rounds each quota up or down, so that a rare action still gets its share.
+        quotas = np.diff(np.floor(self._edges * size + random.random())).astype(int)
+        return np.concatenate([random.choice(*pair) for pair in zip(self._by_action, quotas, strict=True) if pair[1]])
+
+
+class Cloner:
+    def __init__(
+        self,
+        network: Network,
+        lessons: Lessons,
+        steps: np.ndarray,
+        settings: Cloning,
+        optimizer: Optimizer,
+        bellman: Bellman,
+        random: np.random.Generator,
+    ) -> None:
+        self._network, self._lessons, self._settings, self._random = network, lessons, settings, random
+        self._sampler = Sampler(steps, lessons["actions"][steps], network.actions, settings.balance)
+        self._returns = monte_carlo_returns(lessons, bellman)
+        module: nn.Module = network
+        if settings.autoencoder_weight:
+            if not isinstance(network.trunk, ConvolutionalTrunk):
+                raise InputError("The autoencoder mirrors convolutions, and this network has none.")
+            with torch.random.fork_rng([]):
+                torch.manual_seed(int(random.integers(2**63)))
+                self._decoder = Decoder(network.trunk)
+            module = nn.ModuleList([network, self._decoder])
+        self.flat = FlatWeights(module, trained=True)
+        for parameter in module.parameters():
+            assert parameter.grad is not None
+            parameter.grad.fill_(settings.l2 * (parameter.ndim > 1))
+        self._l2 = self.flat.gradients.clone()  # zero for biases
+        self._tally = Tally(1, ["gradient_norm"], None)
+        shared = SharedParameters(self.flat.weights.numpy(), optimizer, has_target=False)
+        self._learner = Learner(self.flat, shared, self._tally, optimizer, settings.updates)
+        self._learner.warm_up()
+
+    @property
+    def updates(self) -> int:
+        return self._tally.updates
+
+    def update(self) -> float:
+        """Return the batch's loss, without the L2 term."""
+        loss = self.loss(self._sampler.draw(self._settings.batch, self._random))
+        self.flat.gradients.addcmul_(self.flat.weights, self._l2)
+        self._learner.apply(loss, follow=True)
+        self._tally.add_steps(1)  # what a falling learning rate goes by
+        return loss.item()
+
+    def loss(self, steps: np.ndarray) -> Tensor:
+        settings, network = self._settings, self._network
+        observations, labels = self._lessons.observations(steps), self._lessons["actions"][steps]
+        features = network.trunk(network.inputs(observations))
+        if self.updates < settings.autoencoder_first:
+            return self._reconstruction_loss(features, observations)
+        scores, values = network.heads(features)
+        losses = functional.cross_entropy(scores, network.tensor(labels), reduction="none")
+        losses = losses * network.tensor(self._sampler.weights[labels].astype(np.float32))
+        errors = network.tensor(self._returns[steps]) - values
+        if settings.weigh_by_advantage:
+            losses = losses * errors.detach().relu()
+        if settings.value_weight:
+            losses = losses + settings.value_weight * errors.square() / 2
+        if settings.autoencoder_weight and not settings.autoencoder_first:
+            return losses.mean() + self._reconstruction_loss(features, observations)
+        return losses.mean()
+
+    def _reconstruction_loss(self, features: Tensor, observations: np.ndarray) -> Tensor:
+        assert isinstance(self._network.trunk, ConvolutionalTrunk)
+        inputs = self._network.trunk.scaled(torch.from_numpy(observations))
+        return self._settings.autoencoder_weight * functional.mse_loss(self._decoder(features), inputs) / 2

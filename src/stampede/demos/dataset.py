@@ -1,0 +1,207 @@
+"""Demonstrations on disk: a Minari dataset of lossless single frames."""
+
+import contextlib
+import json
+import math
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import portalocker
+
+from stampede.demos.foreign import conditions_of, gray_frames
+from stampede.demos.games import MOST_BYTES, Conditions, Recording
+from stampede.errors import InputError
+from stampede.extras import require
+
+DATASET_FORMAT = 1
+
+_METADATA, _EPISODES = "metadata.json", "main_data.hdf5"
+_MOST_METADATA_BYTES = 2**24
+
+
+def _minari(module: str = "") -> Any:
+    require("h5py", "demos", "Working with demonstrations")
+    return require(f"minari{module}", "demos", "Working with demonstrations")
+
+
+def check_self_contained(group: Any, depth: int = 0) -> None:
+    """Raise unless an HDF5 group holds arrays of a sane size and no reference to any other file."""
+    h5py = require("h5py", "demos", "Working with demonstrations")
+    for name in group:
+        if not isinstance(group.get(name, getlink=True), h5py.HardLink) or depth > 8:
+            raise ValueError("it holds a link")
+        member = group[name]
+        if isinstance(member, h5py.Group):
+            check_self_contained(member, depth + 1)
+        elif member.external or member.is_virtual:
+            raise ValueError("it refers to another file")
+        elif member.nbytes > MOST_BYTES:
+            raise ValueError(f"it declares an array beyond the limit of {MOST_BYTES // 2**30} GB")
+
+
+class Dataset:
+    """Opens a dataset's folder, or its `data` folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._data = path if (path / _METADATA).is_file() else path / "data"
+        if not (self._data / _METADATA).is_file():
+            hint = " Import it first, with `stampede demos import`." if (path / "demo.db").exists() else ""
+            raise InputError(f"'{path}' is not a Minari dataset: it has no data/{_METADATA}.{hint}")
+        minari = _minari(".dataset.minari_storage")
+        with self._reading():
+            if (self._data / _METADATA).stat().st_size > _MOST_METADATA_BYTES:
+                raise ValueError("its metadata is larger than 16 MB")
+            self.metadata = metadata = json.loads((self._data / _METADATA).read_bytes())
+            if not (metadata.get("observation_space") and metadata.get("action_space")):
+                raise InputError(f"'{path}' does not store its spaces, and Minari would import code to find them.")
+            observations, actions = (
+                minari.deserialize_space(metadata[f"{kind}_space"]) for kind in ("observation", "action")
+            )
+            own = metadata.get("stampede")
+            if own and own["format"] > DATASET_FORMAT:
+                raise InputError(f"'{path}' has format {own['format']}, from a newer Stampede. Upgrade to open it.")
+            if observations.dtype != np.uint8 or not isinstance(actions, gymnasium.spaces.Discrete):
+                raise InputError(f"'{path}' does not hold byte images and discrete actions, as Atari games have.")
+            self._shape, self.action_count = observations.shape, int(actions.n)
+            self.conditions = (
+                Conditions.read(own["conditions"]) if own else conditions_of(metadata, self._shape, str(path))
+            )
+            self.is_lossy, self._count = bool(metadata.get("jpeg_encoding", True)), int(metadata["total_episodes"])
+            if metadata["data_format"] == "hdf5" and self._count:
+                with require("h5py", "demos", "").File(self._data / _EPISODES, "r") as file:
+                    check_self_contained(file)
+            storage = _minari(".dataset._storages").get_minari_storage(metadata["data_format"])
+            self._storage = storage(self._data, observations, actions, jpeg_encoding=self.is_lossy)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except ImportError as error:
+            raise InputError(f"'{self.path}' cannot be opened: {error}") from None
+        except (
+            ValueError,
+            KeyError,
+            IndexError,
+            TypeError,
+            AttributeError,
+            AssertionError,
+            OSError,
+            RuntimeError,
+        ) as error:
+            if isinstance(error, InputError) and str(self.path) in str(error):
+                raise
+            raise InputError(f"'{self.path}' is damaged, or is not a Minari dataset ({error!s:.200}).") from None
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Recording]:
+        for index in range(self._count):
+            with self._reading():
+                recording = self._recording(index)
+            yield recording
+
+    def _recording(self, index: int) -> Recording:
+        (attributes,) = self._storage.get_episode_metadata([index])
+        if int(attributes["total_steps"]) * math.prod(self._shape) > MOST_BYTES:
+            raise InputError(f"Game {index} of '{self.path}' is beyond the limit of {MOST_BYTES // 2**30} GB.")
+        (episode,) = self._storage.get_episodes([index])
+        frames, actions = gray_frames(episode["observations"]), np.asarray(episode["actions"], np.int64)
+        rewards, infos, no = np.asarray(episode["rewards"], np.float32), episode["infos"] or {}, np.zeros(len(frames))
+        lives = np.asarray(infos.get("lives", no))
+        life_lost = infos["life_lost"][1:] if "life_lost" in infos else lives[1:] < lives[:-1]
+        marks = np.asarray(life_lost, np.bool_), np.asarray(infos.get("padding", no), np.bool_)[1:]
+        if any(array.shape != (len(frames) - 1,) for array in (actions, rewards, *marks)) or frames.dtype != np.uint8:
+            raise ValueError(f"the arrays of game {index} do not match")
+        if not np.isfinite(rewards).all() or actions.min() < 0 or actions.max() >= self.action_count:
+            raise ValueError(f"game {index} has an impossible reward or action")
+        player = str(attributes.get("player") or self.metadata.get("algorithm_name") or "unknown")
+        return Recording(frames, actions, rewards, *marks, bool(episode["terminations"][-1]), player)
+
+
+class DatasetWriter:
+    """Adds games to a new dataset, or to one made under the same conditions. One command at a time."""
+
+    def __init__(self, path: Path, conditions: Conditions, action_count: int) -> None:
+        self._path, self._conditions, self._action_count = path, conditions, action_count
+        self._storage = _minari(".dataset.minari_storage").MinariStorage
+        try:
+            if (path / "data").exists():
+                self._check_matches(Dataset(path))
+            elif path.exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
+                raise InputError(f"'{path}' already exists, and is neither empty nor a dataset. Choose another --out.")
+            path.mkdir(parents=True, exist_ok=True)
+            self._lock = (path / ".lock").open("a")
+        except OSError as error:
+            raise InputError(f"Cannot write in '{path}': {error.strerror}.") from None
+        try:
+            portalocker.lock(self._lock, portalocker.LOCK_EX | portalocker.LOCK_NB)
+        except portalocker.AlreadyLocked:
+            self._lock.close()
+            raise InputError(f"Another command is writing the dataset '{path}'.") from None
+        except portalocker.LockException:
+            pass  # some network file systems have no locks
+
+    def _check_matches(self, dataset: Dataset) -> None:
+        found, wanted = dataset.conditions, self._conditions
+        if "stampede" not in dataset.metadata:
+            raise InputError(f"'{self._path}' holds a dataset that Stampede did not write. Choose another --out.")
+        ours, theirs = ({"game": each.game, **each.atari.model_dump()} for each in (wanted, found))
+        for key in (key for key in ours if ours[key] != theirs[key]):
+            raise InputError(
+                f"'{self._path}' was recorded with {key}={theirs[key]}, not {ours[key]}. Choose another --out."
+            )
+
+    def add(self, recordings: Iterable[Recording]) -> None:
+        """HDF5 does not survive a crash while it writes, so the games go into a copy that then takes over."""
+        data, draft = self._path / "data", self._path.absolute() / ".partial"  # Minari trips on a relative path
+        try:
+            shutil.rmtree(draft, ignore_errors=True)
+            storage = self._storage.read(shutil.copytree(data, draft)) if data.exists() else None
+            for recording in recordings:
+                storage = storage or self._new_storage(draft, recording)
+                self._append(storage, recording)
+            if data.exists():
+                for name in _EPISODES, _METADATA:
+                    (draft / name).replace(data / name)
+            elif storage is not None:
+                draft.rename(data)
+        except OSError as error:
+            raise InputError(f"Cannot write in '{self._path}': {error}.") from None
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _new_storage(self, folder: Path, example: Recording) -> Any:
+        frames = gymnasium.spaces.Box(0, 255, example.frames.shape[1:], np.uint8)
+        storage = self._storage.new(folder, frames, gymnasium.spaces.Discrete(self._action_count), jpeg_encoding=False)
+        name = re.sub(r"[^-\w]", "_", os.path.basename(os.path.abspath(self._path)))
+        own = {"format": DATASET_FORMAT, "conditions": self._conditions.model_dump()}
+        dataset_id = name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0"
+        storage.update_metadata({"dataset_id": dataset_id, "minari_version": _minari().__version__, "stampede": own})
+        return storage
+
+    def _append(self, storage: Any, recording: Recording) -> None:
+        is_last = np.arange(len(recording.actions)) == len(recording.actions) - 1
+        episode = _minari(".data_collector").EpisodeBuffer(
+            observations=recording.frames,
+            actions=recording.actions,
+            rewards=recording.rewards,
+            terminations=is_last & recording.finished,
+            truncations=is_last & (not recording.finished),
+            infos={name: np.insert(getattr(recording, name), 0, False) for name in ("life_lost", "padding")},
+        )
+        storage.update_episodes([episode])
+        storage.update_episode_metadata([{"player": recording.player}], [storage.total_episodes - 1])
+        players = {*storage.metadata.get("algorithm_name", recording.player).split(", "), recording.player}
+        storage.update_metadata({"algorithm_name": ", ".join(sorted(players))})
+
+    def close(self) -> None:
+        self._lock.close()

@@ -1,0 +1,156 @@
+"""Records games, played by keyboard or by a policy."""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from stampede.demos.console import SIZE, Closed, Console, WatchedEmulator, nearest_action
+from stampede.demos.dataset import DatasetWriter
+from stampede.demos.games import Conditions, Recording
+from stampede.demos.summary import Summary, describe_demos
+from stampede.envs.atari import AtariEnvironment
+from stampede.envs.task import Task, choose_task, unknown_environment
+from stampede.errors import InputError
+from stampede.networks.threads import one_thread
+from stampede.reports.progress import open_progress
+from stampede.runs.configuration import resolve
+from stampede.runs.policy import Policy, load_policy
+from stampede.settings.base import Integer, Section
+from stampede.settings.tables import tidy
+from stampede.window import open_window
+
+PathLike = str | os.PathLike[str]
+_ENTER = "return", "enter"
+
+
+class _Request(Section):
+    games: Integer | None = Field(ge=1, le=10_000)
+    seed: Integer | None = Field(ge=0, lt=2**63)
+
+
+def _play(env: AtariEnvironment, choose: Callable[[], int | None], player: str) -> Recording | None:
+    """One game that has been reset, until it ends or `choose` returns None. None if it had no step."""
+    frames, steps, finished = [env.observation[-1].copy()], [], False
+    while (action := choose()) is not None:
+        lives, step = env.lives, env.step(action)
+        frames.append(env.observation[-1].copy())
+        steps.append((action, step.reward, env.lives < lives))
+        if step.game_over:
+            finished = step.terminated
+            break
+    if not steps:
+        return None
+    actions, rewards, life_lost = map(np.array, zip(*steps, strict=True))
+    padding = np.zeros(len(steps), np.bool_)
+    return Recording(np.stack(frames), actions, rewards.astype(np.float32), life_lost, padding, finished, player)
+
+
+def _by_policy(env: AtariEnvironment, policy: Policy) -> Recording:
+    env.reset()
+    policy.reset()
+    actions = policy.card.interface.actions
+    recording = _play(env, lambda: actions.index(policy.act(env.observation)), "policy")
+    assert recording is not None
+    return recording
+
+
+def _by_keyboard(env: AtariEnvironment, console: Console, keep: Callable[[Recording], None], games: int | None) -> None:
+    emulator, kept = env.emulator, 0
+
+    def choose() -> int | None:
+        console.status = [f"Score {env.score:g}", f"Step {env.steps:,}", f"Games kept: {kept}"]
+        if console.was_tapped("escape"):
+            return None
+        if console.was_tapped("p") and console.ask(screen(), ("Paused.", "P: go on"), ("p", "escape")) == "escape":
+            return None
+        return nearest_action(console.take_controls(), env.actions)
+
+    screen = emulator.getScreenRGB
+    while kept != games:
+        env.emulator = emulator
+        env.reset()
+        console.status = [f"Games kept: {kept}"]
+        if console.ask(screen(), ("Enter: start a game", "Escape: quit"), (*_ENTER, "escape")) == "escape":
+            return
+        env.emulator = WatchedEmulator(emulator, console)
+        recording = _play(env, choose, "keyboard")
+        if recording is None:
+            continue
+        answer, prompt = "return", (f"Scored {recording.score:g}.", "Enter: keep it", "Backspace: discard it")
+        try:
+            answer = console.ask(screen(), prompt, (*_ENTER, "backspace"))
+        finally:  # however the window goes, the game is kept
+            if answer in _ENTER:
+                keep(recording)
+                kept += 1
+
+
+def _task(env: str, policy: Policy | None, protocol: str | None, settings: Mapping[str, Any]) -> Task:
+    if policy is not None:
+        interface = policy.card.interface
+        if protocol or settings:
+            raise InputError("A policy is recorded under the settings that it was trained with; leave them out.")
+        if interface.atari is None:
+            raise InputError(f"Only Atari games can be recorded, and the policy plays '{interface.name}'.")
+        return choose_task(interface.name, interface.atari, env)
+    if tidy(settings).keys() - {"atari"}:
+        raise InputError("Only atari settings bear on a recording, such as atari.size=88.")
+    config = resolve([{"env": env}, {"atari": {"protocol": protocol}} if protocol else {}, tidy(settings)])
+    if config.atari is None:
+        raise InputError(f"{unknown_environment(env)} Only Atari games can be recorded.")
+    return Task.find(env, config.atari)
+
+
+def record(
+    env: str,
+    out: PathLike,
+    *,
+    policy: PathLike | None = None,
+    games: int | None = None,
+    protocol: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    progress: bool = True,
+) -> Summary | None:
+    """Record Atari games into a Minari dataset, new or not. Return what it holds, or None if nothing.
+
+    Args:
+        env: the game.
+        out: the dataset's folder.
+        policy: a policy file or run that plays, at full speed and without a window, in place of the keyboard.
+        games: stop after keeping this many; by default 1 for a policy, and otherwise when the window closes.
+        protocol: `classic` or `machado`.
+        settings: `atari` settings, as in `{"atari.size": 88}`.
+        seed: by default a new one each time, so that added games differ.
+        progress: whether to report on standard error.
+    """
+    request, path = _Request.read({"games": games, "seed": seed}), Path(out)
+    player = None if policy is None else load_policy(policy, seed=request.seed)
+    task, note = _task(env, player, protocol, settings or {}), open_progress(progress).note
+    assert task.atari is not None
+    game = AtariEnvironment(task.name, task.atari, np.random.SeedSequence(request.seed), training=False)
+    with contextlib.ExitStack() as cleanup:
+        if player is None:
+            window = open_window(SIZE, f"Stampede: recording {task.name}", "To record an agent, add --policy.")
+            console = Console(*cleanup.enter_context(window), task.name)
+        writer = DatasetWriter(path, Conditions(game=task.name, atari=task.atari), len(game.actions))
+        cleanup.callback(writer.close)
+        scores: list[float] = []
+
+        def keep(recording: Recording) -> None:
+            writer.add([recording])
+            scores.append(recording.score)
+            note(f"Kept game {len(scores)}: score {recording.score:g} in {len(recording.actions):,} steps.")
+
+        with contextlib.suppress(Closed, KeyboardInterrupt), one_thread():
+            if player is None:
+                _by_keyboard(game, console, keep, request.games)
+            else:
+                for _ in range(request.games or 1):
+                    keep(_by_policy(game, player))
+    return describe_demos(path) if (path / "data").exists() else None

@@ -1,0 +1,59 @@
+"""What a dataset holds."""
+
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import ale_py
+import numpy as np
+
+from stampede.demos.dataset import Dataset
+from stampede.envs.atari import action_codes, load_emulator
+from stampede.envs.names import games
+from stampede.errors import InputError
+
+
+@dataclass(frozen=True)
+class Summary:
+    path: str
+    env: str
+    protocol: str
+    frames: str  # how the screen was stored
+    games: list[dict[str, Any]]  # player, score, steps, rows (frames stored) and finished
+    actions: dict[str, int]  # how often each was taken
+    skipped: list[str] = field(default_factory=list)  # by an import, with the reasons
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        count, steps = len(self.games), sum(self.actions.values())
+        lines = [
+            f"{self.path}: {count} game{'s' * (count != 1)} of {self.env}, {steps:,} steps",
+            f"protocol {self.protocol}; {self.frames}",
+            f"{'game':>4} {'score':>9} {'steps':>8}  player",
+        ]
+        for number, game in enumerate(self.games):
+            player = "".join(filter(str.isprintable, game["player"][:60])) + "  (unfinished)" * (not game["finished"])
+            lines.append(f"{number:4} {game['score']:9g} {game['steps']:8,}  {player}")
+        shares = (f"{name} {times / steps:.1%}" for name, times in self.actions.items() if times)
+        return "\n".join([*lines, f"actions: {', '.join(shares)}", *(f"Skipped {text}." for text in self.skipped)])
+
+
+def describe_demos(path: str | os.PathLike[str]) -> Summary:
+    """List the games of a Minari dataset of Atari play."""
+    dataset = Dataset(Path(path))
+    rom, settings = dataset.conditions.game, dataset.conditions.atari
+    if rom not in games():
+        raise InputError(f"'{path}' holds games of '{rom[:100]}', which ale-py does not have.")
+    names = [ale_py.Action(code).name for code in action_codes(load_emulator(rom), settings, rom)]
+    listed, counts, shape = [], np.zeros(max(len(names), min(dataset.action_count, 18)), np.int64), ""
+    for recording in dataset:
+        played, shape = recording.actions[~recording.padding], "{}×{} ".format(*recording.frames.shape[:0:-1])
+        counts += np.bincount(played, minlength=len(counts))[: len(counts)]
+        sizes = {"steps": len(played), "rows": len(recording.frames)}
+        listed.append({"player": recording.player, "score": recording.score, **sizes, "finished": recording.finished})
+    kind = "screens" if dataset.conditions.whole_screens else f"{settings.preprocessing} frames"
+    frames = f"{shape}{kind}, {'JPEG' if dataset.is_lossy else 'lossless'}"
+    return Summary(str(path), rom, settings.label, frames, listed, dict(zip(names, counts.tolist(), strict=False)))

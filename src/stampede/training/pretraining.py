@@ -1,0 +1,169 @@
+"""`pretrain`: from recorded games to a policy file."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stampede.demos.cloning import Cloner, accuracy, hold_out
+from stampede.demos.dataset import Dataset
+from stampede.demos.lessons import load_lessons
+from stampede.envs.task import Task, median_image, unknown_environment
+from stampede.errors import InputError
+from stampede.kernels.compiler import on_first_compilation
+from stampede.networks.threads import one_thread
+from stampede.ops.bellman import Bellman
+from stampede.reports.progress import COMPILING, open_progress
+from stampede.runs.configuration import resolve
+from stampede.runs.policy import PolicyCard, blueprint_for, save_policy
+from stampede.settings.config import Config, Optimizer, Returns
+from stampede.settings.exploration import Selection
+from stampede.settings.guidance import Cloning
+from stampede.settings.tables import tidy
+from stampede.training.assembly import with_algorithm
+from stampede.training.signals import StopSignals
+
+PathLike = str | os.PathLike[str]
+
+_OPTIMIZER = {"name": "rmsprop", "lr": 7e-4, "alpha": 0.99, "epsilon": 1e-5, "initial_square": 1.0}
+_TB = Returns(compress="sqrt", reward_constant=1.89)  # h(1 + k) ≈ 1
+_AGENT_TABLES = "atari", "network", "evaluation"
+
+
+@dataclass(frozen=True)
+class Clone:
+    """The result of `pretrain`. It can stand wherever a policy file's path can."""
+
+    path: str
+    preset: str
+    updates: int
+    seconds: float
+    stopped_by: str  # "validation", "updates", "seconds" or "signal"
+    held_out_games: list[int]
+    accuracy: float | None  # on those games, which also chose the weights that were kept
+    commonest_action_accuracy: float | None  # of always taking the training games' commonest action
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        text = f"Wrote {self.path} for preset {self.preset}, after {self.updates:,} updates in {self.seconds:.0f} s."
+        if self.accuracy is None:
+            return text
+        baseline = self.commonest_action_accuracy
+        return f"{text}\nHeld-out accuracy {self.accuracy:.1%}; the commonest action gets {baseline:.1%}."
+
+
+def _agent(game: str, preset: str, given: dict[str, Any]) -> Config:
+    config = resolve([{"env": game, "preset": preset}, given])
+    if config.atari is None:
+        raise unknown_environment(game)
+    if config.network.lstm:
+        raise InputError("Cloning draws steps without their recurrent state. Choose a preset without an LSTM.")
+    return config
+
+
+def _check_is_new(path: Path) -> None:
+    try:
+        if path.exists():
+            raise InputError(f"'{path}' already exists. Choose another --out, such as clone.safetensors.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        path.unlink()
+    except OSError as error:
+        raise InputError(f"Cannot write '{path}': {error.strerror}.") from None
+
+
+def _fit(
+    cloner: Cloner, settings: Cloning, validate: Callable[[], float] | None, note: Callable[[str], None]
+) -> tuple[str, float | None]:
+    """Train, and leave the best weights in the network. Return why it stopped, and their accuracy."""
+    deadline, losses, stopped_by = time.monotonic() + settings.seconds, [], ""
+    best, best_weights, checks_since = None, cloner.flat.weights, 0
+    with StopSignals() as signals:
+        while not stopped_by:
+            losses.append(cloner.update())
+            ends = {"signal": signals.received, "updates": cloner.updates >= settings.updates}
+            stopped_by = next((why for why in ends if ends[why]), "seconds" if time.monotonic() > deadline else "")
+            if cloner.updates % settings.check_every and not stopped_by:
+                continue
+            line, losses = f"update {cloner.updates:,}  loss {np.mean(losses):.3f}", []
+            if validate and cloner.updates > settings.autoencoder_first:
+                score, checks_since = validate(), checks_since + 1
+                line += f"  held-out accuracy {score:.1%}"
+                if best is None or score > best:
+                    best, best_weights, checks_since = score, cloner.flat.weights.clone(), 0
+                stopped_by = stopped_by or ("validation" if 0 < settings.patience <= checks_since else "")
+            note(line)
+    cloner.flat.load(best_weights)
+    return stopped_by, best
+
+
+def pretrain(
+    demos: PathLike,
+    out: PathLike,
+    *,
+    preset: str = "async-ppo",
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Clone:
+    """Train a preset's network to take the recorded actions, and write it as a policy file.
+
+    Args:
+        demos: a Minari dataset of Atari games.
+        out: the new policy file.
+        preset: supplies the network and the preprocessing, so that `train(init=out)` can go on from it.
+        settings: those of cloning, as in `{"balance": "equal"}`, and `optimizer`, `network`, `atari`
+            and `evaluation` ones.
+        seed: seeds the weights, the batches and the choice of held-out games.
+        progress: whether to report on standard error.
+    """
+    started_at, path, given = time.monotonic(), Path(out), tidy(settings or {})
+    agent_settings = {table: given.pop(table) for table in _AGENT_TABLES if table in given}
+    changes = given.pop("optimizer", {})
+    if not isinstance(changes, dict):
+        raise InputError("'optimizer' is a table of settings. Set one of its keys, as in optimizer.lr=3e-4.")
+    optimizer = Optimizer.read({**_OPTIMIZER, **changes}, "optimizer.")
+    cloning, note = Cloning.read(given), open_progress(progress).note
+    if optimizer.average:
+        raise InputError("optimizer.average is for training runs; cloning keeps no average.")
+    config = _agent(Dataset(Path(demos)).conditions.game, preset, {**agent_settings, "seed": seed})
+    _check_is_new(path)
+    with one_thread(), on_first_compilation(lambda: note(COMPILING)):
+        interface, frames = Task.find(config.env, config.atari).survey(np.random.SeedSequence(config.seed))
+        lessons, random = load_lessons(Path(demos), interface, note), np.random.default_rng(config.seed)
+        training, held = hold_out(lessons, cloning.validation, random)
+        head = with_algorithm(config)[1].head
+        network = blueprint_for(interface, config.network, head, median_image(frames)).initialised(config.seed)
+        bellman = Bellman.of(_TB if cloning.returns == "tb" else config.returns, is_atari=True)
+        cloner = Cloner(network, lessons, training, cloning, optimizer, bellman, random)
+        stopped_by, best = _fit(
+            cloner, cloning, (lambda: accuracy(network, lessons, held)) if len(held) else None, note
+        )
+    selection = Selection(actions=config.evaluation.actions, epsilon=config.evaluation.epsilon)
+    card = PolicyCard(
+        interface=interface, network=config.network, head=head, selection=selection, preset=config.preset, steps=0
+    )
+    try:
+        save_policy(path, card, network)
+    except OSError as error:
+        raise InputError(f"Cannot write '{path}': {error.strerror}.") from None
+    commonest = np.bincount(lessons["actions"][training]).argmax()
+    return Clone(
+        path=str(path),
+        preset=config.preset,
+        updates=cloner.updates,
+        seconds=time.monotonic() - started_at,
+        stopped_by=stopped_by,
+        held_out_games=np.unique(lessons["games"][held]).tolist(),
+        accuracy=best,
+        commonest_action_accuracy=float(np.mean(lessons["actions"][held] == commonest)) if len(held) else None,
+    )
