@@ -13,6 +13,7 @@ import psutil
 
 from stampede.machine import usable_cores
 from stampede.reports.emulator_speed import Request, in_processes
+from stampede.reports.match import bootstrap_interval
 
 
 def bare_speed(game: str = "pong", seconds: float = 3.0, workers: int = 0) -> float:
@@ -70,3 +71,9 @@ def verdict(name: str, value: float, least: float | None = None, most: float | N
     print(
         f"{name}: {value:,.{0 if abs(value) > 999 else 2}f} (target {target}: {'met' if met else 'MISSED'})", flush=True
     )
+
+
+def interval(values: list[float], digits: int = 0) -> str:
+    """The mean over seeds, with its 95% bootstrap interval."""
+    low, high = bootstrap_interval(values) or (values[0], values[0])
+    return f"{sum(values) / len(values):,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"

@@ -20,7 +20,7 @@ def main() -> None:
     header("Seed", "Stopped by", "Steps", "Seconds", "Bare steps/s", "Cost", "Start-up, s", "Memory, MB")
     runs, before = [], bare_speed()
     for seed in options.seeds:
-        run = train("pong", "--until-score", 18, "--seconds", 600, "--seed", seed, out=folder / f"fast-{seed}")
+        run = train("pong", "--until-score", 18, "--seconds", 300, "--seed", seed, out=folder / f"fast-{seed}")
         after = bare_speed()
         bare, before = (before + after) / 2, after
         runs.append({**run, "cost": run["wall"] * bare if run["stopped_by"] == "score" else float("inf")})

@@ -17,6 +17,8 @@ from stampede.runs.presets import load_preset, preset_names
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from probes import Catch, greedy_score
 
+ON_THEIR_OWN = [name for name in preset_names() if not load_preset(name).get("refresher", {}).get("teacher_steps")]
+
 
 def shortened(preset: dict[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {"evaluation.every": 0, "checkpoints.steps": 0}
@@ -42,7 +44,7 @@ def catch(name: str, folder: Path, seconds: float) -> tuple[float, stampede.Run]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("presets", nargs="*", default=preset_names())
+    parser.add_argument("presets", nargs="*", default=ON_THEIR_OWN)
     parser.add_argument("--seconds", type=float, default=80, help="the most training on Catch")
     options = parser.parse_args()
     header("Preset", "Balls caught", "Catch steps", "Pong steps/s", "Pong updates per step")
