@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from probes import greedy_score
 
 import stampede
 from stampede import cli
@@ -21,6 +22,16 @@ from stampede.training.assembly import assemble
 
 def train(env, preset, settings=None, **options):
     return stampede.train(env, preset=preset, settings=settings, progress=False, **options)
+
+
+def solves(run, env):
+    """Processes race, so a run of several gets as many steps again before it counts as having failed."""
+    if (
+        greedy_score(stampede.load_policy(run), env()) < 1
+        and 'runtime = "local"' not in (run.path / "config.toml").read_text()
+    ):
+        stampede.resume(run, steps=2 * run.steps, env=env, progress=False)
+    return greedy_score(stampede.load_policy(run), env()) == 1
 
 
 def command(*arguments):

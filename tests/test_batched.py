@@ -109,7 +109,7 @@ def test_the_gpu_learner_makes_the_same_updates(preset, monkeypatch):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("preset", ["ga3c-fast", "impala-fast", "dqn-fast", "a3c-lstm-fast"])
+@pytest.mark.parametrize("preset", ["ga3c-fast", "impala-fast", "dqn-fast", "a3c-lstm-fast", "async-ppo-lider"])
 def test_cuda_learns_catch_and_resumes_on_the_cpu(preset):
     settings = {"actors": 16, "batched.queue": 16, "batched.gather": 8, "batched.gpu_memory_share": 0.1}
     run = train(Catch, preset, settings, runtime="batched", device="auto", workers=3, until_score=1, steps="300k")

@@ -188,7 +188,10 @@ def test_printed_presets_are_configs(capsys):
     for name in preset_names():
         assert command("presets", name) == 0
         printed = tomllib.loads(capsys.readouterr().out)
-        assert resolve([printed, {"env": "pong"}]) == resolve([{"env": "pong", "preset": name}])
+        given = (
+            {"env": "pong", "refresher": {"teacher": "some"}} if name in ("lider-ta", "lider-bc") else {"env": "pong"}
+        )
+        assert resolve([printed, given]) == resolve([{**given, "preset": name}])
 
 
 def test_frames(capsys, monkeypatch):

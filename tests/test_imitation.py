@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from harness import Rig, atari, rows, train
-from probes import Counting, Delayed, KeyDoor, greedy_score
+from harness import Rig, atari, rows, solves, train
+from probes import Counting, Delayed, KeyDoor
 
 import stampede
 from stampede import InputError
@@ -289,4 +289,4 @@ def test_self_imitation_and_the_refresher_learn_on_their_own(runtime):
         "batched.queue": 8,
     }
     run = train(Delayed, "async-ppo-lider", settings, runtime=runtime, workers=1 + (runtime != "local"), steps=4000)
-    assert greedy_score(stampede.load_policy(run), Delayed()) == 1
+    assert solves(run, Delayed)

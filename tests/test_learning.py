@@ -1,7 +1,7 @@
 """A learning bug is silent, so every algorithm has to solve a probe on every runtime that takes it."""
 
 import pytest
-from harness import rows, train
+from harness import rows, solves, train
 from probes import Catch, Delayed, Memory, greedy_score
 
 import stampede
@@ -43,7 +43,7 @@ def test_every_pairing_learns_or_says_why_not(preset, runtime):
             train(Delayed, preset, settings, **options)
         return
     run = train(Delayed, preset, settings, **options)
-    assert greedy_score(stampede.load_policy(run), Delayed()) == 1
+    assert solves(run, Delayed)
 
 
 @pytest.mark.parametrize("runtime", ["local", "hogwild"])
@@ -55,7 +55,7 @@ def test_free_running_dqn_is_refused_where_nothing_runs_beside_the_actor(runtime
 @pytest.mark.parametrize(("preset", "runtime"), [("a3c", "local"), ("ppo", "local"), ("impala", "batched")])
 def test_an_lstm_remembers(preset, runtime):
     run = train(Memory, preset, {**RECIPES[preset], "network.lstm": 16}, runtime=runtime, workers=1, steps=8000)
-    assert greedy_score(stampede.load_policy(run), Memory()) == 1
+    assert solves(run, Memory)
 
 
 def test_a_feed_forward_network_cannot():

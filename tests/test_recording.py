@@ -62,7 +62,7 @@ def test_the_keyboard(display):
     def wait_for(title):
         """The window's title says what it is waiting for."""
         deadline = time.monotonic() + 60
-        while title not in xdotool("mousemove", "500", "300", "getmouselocation", "getwindowname"):
+        while title not in xdotool("getwindowfocus", "getwindowname"):
             assert time.monotonic() < deadline and recorder.poll() is None
             time.sleep(0.02)
 

@@ -66,6 +66,12 @@ def _follow_supervisor() -> None:
 
 
 def _work(worker: Worker, connection: Any) -> None:
+    # A worker that began alone would train without the target copies and other work that its peers do.
+    while not worker.tally.hold:
+        worker.tally.beat()
+        if worker.tally.pulses().all():
+            break
+        time.sleep(_LONGEST_NAP)
     answered_hold, nap = 0, _SHORTEST_NAP
     while True:
         worked = worker.round()
