@@ -21,7 +21,9 @@ RANDOM_SCORE = 307
 
 def check_import(source: Path, out: Path) -> None:
     summary = stampede("demos", "import", source, "--out", out)
-    with contextlib.closing(sqlite3.connect(f"{(source / 'demo.db').resolve().as_uri()}?immutable=1", uri=True)) as index:
+    with contextlib.closing(
+        sqlite3.connect(f"{(source / 'demo.db').resolve().as_uri()}?immutable=1", uri=True)
+    ) as index:
         listed = index.execute("SELECT memory_size, total_reward FROM demo_samples").fetchall()
     agreeing = sum((game["rows"], game["score"]) in listed for game in summary["games"])
     verdict("Imported games whose rows and score agree with demo.db", agreeing, least=len(listed))

@@ -8,7 +8,12 @@ import numpy as np
 from common import header, interval, row, train, verdict
 
 BINS = 10
-METHODS = {"plain": "async-ppo", "self-imitation": "async-ppo-sil", "LiDER": "async-ppo-lider", "pre-trained": "async-ppo"}
+METHODS = {
+    "plain": "async-ppo",
+    "self-imitation": "async-ppo-sil",
+    "LiDER": "async-ppo-lider",
+    "pre-trained": "async-ppo",
+}
 
 
 def curve(method: str, seed: int, steps: int, folder: Path) -> list[float]:

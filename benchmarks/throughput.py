@@ -4,13 +4,14 @@ import argparse
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 from typing import Any
 from unittest import mock
 
 import ale_py  # noqa: F401  (registers the games)
 import stable_baselines3 as sb3
 import torch
-from common import bare_speed, train, usable_cores, verdict
+from common import bare_speed, header, row, train, usable_cores, verdict
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
@@ -29,9 +30,7 @@ def peer_speed(kind: Any, envs: int, warm_steps: int, steps: int, **options: Any
 
 
 def ppo() -> None:
-    before = bare_speed()
-    ours = train("pong", "--preset", "async-ppo", "--steps", "80k")["steps_per_second"]
-    bare = (before + bare_speed()) / 2
+    """The three take turns, so that a machine whose speed drifts slows all alike."""
     # RL Zoo's settings for Atari.
     zoo = {
         "n_steps": 128,
@@ -41,10 +40,15 @@ def ppo() -> None:
         "clip_range": 0.1,
         "ent_coef": 0.01,
     }
-    peer = peer_speed(sb3.PPO, 8, 1024, 2048, **zoo)
-    print(f"async-ppo {ours:,.0f}, bare emulation {bare:,.0f}, Stable-Baselines3 PPO {peer:,.0f} steps/s")
-    verdict("async-ppo ÷ bare emulation", ours / bare, least=0.5)
-    verdict("async-ppo ÷ Stable-Baselines3 PPO", ours / peer, least=12)
+    header("Seed", "`async-ppo`", "Bare emulation", "Stable-Baselines3 PPO")
+    speeds = []
+    for seed in 1, 2, 3:
+        before = bare_speed()
+        ours = train("pong", "--preset", "async-ppo", "--steps", "50k", "--seed", seed)["steps_per_second"]
+        speeds.append((ours, (before + bare_speed()) / 2, peer_speed(sb3.PPO, 8, 1024, 2048, **zoo)))
+        row(seed, *(f"{speed:,.0f}" for speed in speeds[-1]))
+    verdict("async-ppo ÷ bare emulation", median(ours / bare for ours, bare, _ in speeds), least=0.5)
+    verdict("async-ppo ÷ Stable-Baselines3 PPO", median(ours / peer for ours, _, peer in speeds), least=12)
 
 
 class TorchLearner(Learner):

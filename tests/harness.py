@@ -26,10 +26,8 @@ def train(env, preset, settings=None, **options):
 
 def solves(run, env):
     """Processes race, so a run of several gets as many steps again before it counts as having failed."""
-    if (
-        greedy_score(stampede.load_policy(run), env()) < 1
-        and 'runtime = "local"' not in (run.path / "config.toml").read_text()
-    ):
+    is_local = 'runtime = "local"' in (run.path / "config.toml").read_text()
+    if not is_local and greedy_score(stampede.load_policy(run), env()) < 1:
         stampede.resume(run, steps=2 * run.steps, env=env, progress=False)
     return greedy_score(stampede.load_policy(run), env()) == 1
 

@@ -229,7 +229,7 @@ def test_the_ablations_draw_from_one_buffer(setting, from_r):
     for _ in range(30):
         rig.workers[0].round()
     assert rig.tally.means().get("useful_from_r") == from_r
-    assert rig.casting.past.d.entries.spans[8:, 1].any() == (setting == "one_buffer")
+    assert rig.casting.past.d.entries.spans[rig.casting.config.actors :, 1].any() == (setting == "one_buffer")
 
 
 def test_both_second_draws():

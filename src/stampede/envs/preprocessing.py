@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stampede.kernels import screen as kernels
+from stampede.kernels.vectors import BYTE_LANES, round_up
 from stampede.settings.atari import Atari
 
 
@@ -66,16 +67,14 @@ class Frames:
         rows, columns = _taps(settings, height, width)
         self.stack = np.zeros((settings.stack, len(rows.sources), len(columns.sources)), np.uint8)
         self.pooled = np.zeros((height, width), np.uint8)
-        self._screen = np.zeros((height, width), np.uint8)
+        size = round_up(height * width, BYTE_LANES)
+        self._screens, self._grays = np.zeros((3, size), np.uint8), np.zeros((2, size), np.uint8)
+        self._screen = self._screens[2, : height * width].reshape(height, width)
         self._shades = np.full(256, -1, np.int16)
-        self._grays = np.zeros((2, height * width), np.uint8)
-        self._seen = np.zeros((2, height * width // kernels.WORD), np.uint64)
-        self._changed = np.zeros(self._seen.shape[1], np.bool_)
-        stale_rows = np.zeros(height, np.bool_)
-        self._source = self._screen.ravel().view(np.uint64), self._screen.ravel(), self._shades
-        self._pooling = self._grays, self._changed, self.pooled.ravel(), stale_rows
+        self._changed = np.zeros(size // BYTE_LANES, np.bool_)
+        pooling = self._grays, self._changed, self.pooled.ravel(), np.zeros(height, np.bool_)
         line, flat_stack = np.zeros(width, np.float32), self.stack.reshape(settings.stack, -1)
-        self._resizing = self.pooled.ravel(), stale_rows, *rows, *columns, line, flat_stack
+        self._pushing = *pooling, *rows, *columns, line, flat_stack
 
     def start(self) -> None:
         """Begin a game from the current screen, keeping nothing of the last."""
@@ -90,7 +89,7 @@ class Frames:
     def capture(self, slot: int) -> None:
         """Take the current screen as a step's last (slot 0) or last but one (slot 1)."""
         self._emulator.getScreen(self._screen)
-        while not kernels.capture(*self._source, slot, self._seen, self._grays, self._changed):
+        while not kernels.capture(self._screens, self._shades, slot, self._grays, self._changed):
             self._learn_colours()
 
     def drop_earlier_screen(self) -> None:
@@ -99,11 +98,10 @@ class Frames:
     def keep_pooled(self) -> None:
         """Let the previous maximum stand in for a last screen that never came, as Gymnasium does."""
         self._blank(0)
-        self._grays[0] = self.pooled.ravel()
+        self._grays[0, : self.pooled.size] = self.pooled.ravel()
 
     def push(self) -> None:
-        kernels.pool(*self._pooling)
-        kernels.resize_and_stack(*self._resizing)
+        kernels.push(*self._pushing)
 
     def snapshot(self) -> dict[str, np.ndarray]:
         return {"stack": self.stack.copy(), "pooled": self.pooled.copy()}
@@ -115,7 +113,7 @@ class Frames:
 
     def _blank(self, slot: int) -> None:
         self._grays[slot] = 0
-        self._seen[slot] = np.iinfo(np.uint64).max  # palette indices are even, so no screen matches
+        self._screens[slot, : self.pooled.size] = 255  # palette indices are even, so no screen matches
         self._changed.fill(True)
 
     def _learn_colours(self) -> None:

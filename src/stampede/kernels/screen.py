@@ -2,51 +2,48 @@
 
 import numpy as np
 
-from stampede.kernels.compiler import kernel
-
-WORD = 8  # screens are compared eight pixels at a time
+from stampede.kernels.compiler import inlined, kernel
+from stampede.kernels.vectors import BYTE_LANES, differing_bytes, lowest_bit
 
 
 @kernel
-def capture(
-    words: np.ndarray,
-    screen: np.ndarray,
-    shades: np.ndarray,
-    slot: int,
-    seen: np.ndarray,
-    grays: np.ndarray,
-    changed: np.ndarray,
-) -> bool:
-    """Bring `grays[slot]` up to date with a screen, given both as bytes and as words.
+def capture(screens: np.ndarray, shades: np.ndarray, slot: int, grays: np.ndarray, changed: np.ndarray) -> bool:
+    """Bring `grays[slot]` up to date with `screens[2]`. `screens[slot]` is what it was last made from.
 
     Return False on meeting a colour whose shade is negative, that is, not known yet.
     """
-    for word in range(len(words)):
-        if words[word] != seen[slot, word]:
-            changed[word] = True
-            for pixel in range(word * WORD, (word + 1) * WORD):
-                shade = shades[screen[np.uintp(pixel)]]
-                if shade < 0:
-                    return False
-                grays[slot, np.uintp(pixel)] = shade
-            seen[slot, word] = words[word]
+    size = screens.shape[1]
+    for chunk in range(len(changed)):
+        offset = chunk * BYTE_LANES
+        bits = differing_bytes(screens, 2 * size + offset, screens, slot * size + offset)
+        while bits:
+            changed[chunk] = True
+            pixel = np.uintp(offset + lowest_bit(bits))
+            bits &= bits - 1
+            colour = screens[2, pixel]
+            if shades[colour] < 0:
+                return False
+            grays[slot, pixel], screens[slot, pixel] = shades[colour], colour
     return True
 
 
-@kernel
-def pool(grays: np.ndarray, changed: np.ndarray, pooled: np.ndarray, stale_rows: np.ndarray) -> None:
+@inlined
+def _pool(grays: np.ndarray, changed: np.ndarray, pooled: np.ndarray, stale_rows: np.ndarray) -> None:
     """Keep `pooled` equal to the pixelwise maximum of two gray screens."""
-    words_per_row = len(changed) // len(stale_rows)
-    for word in range(len(changed)):
-        if changed[word]:
-            changed[word] = False
-            stale_rows[word // words_per_row] = True
-            for pixel in range(word * WORD, (word + 1) * WORD):
+    width = len(pooled) // len(stale_rows)
+    for chunk in range(len(changed)):
+        if changed[chunk]:
+            changed[chunk] = False
+            first, end = chunk * BYTE_LANES, min((chunk + 1) * BYTE_LANES, len(pooled))
+            stale_rows[first // width] = stale_rows[(end - 1) // width] = True
+            for pixel in range(first, end):
                 pooled[np.uintp(pixel)] = max(grays[0, np.uintp(pixel)], grays[1, np.uintp(pixel)])
 
 
 @kernel
-def resize_and_stack(
+def push(
+    grays: np.ndarray,
+    changed: np.ndarray,
     pooled: np.ndarray,
     stale_rows: np.ndarray,
     row_taps: np.ndarray,
@@ -56,7 +53,8 @@ def resize_and_stack(
     line: np.ndarray,
     stack: np.ndarray,
 ) -> None:
-    """Push a resized frame on a flat stack. Rows whose sources did not change carry over."""
+    """Push a pooled, resized frame on a flat stack. Rows whose sources did not change carry over."""
+    _pool(grays, changed, pooled, stale_rows)
     width, size = len(column_taps), len(column_taps) * len(row_taps)
     for frame in range(len(stack) - 1):
         older, newer = stack[frame], stack[frame + 1]
