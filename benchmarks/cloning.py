@@ -11,7 +11,7 @@ import numpy as np
 from common import header, interval, row, stampede, usable_cores, verdict
 
 from stampede import load_policy
-from stampede.demos.cloning import accuracy
+from stampede.demos.cloning import Accuracy, accuracy
 from stampede.demos.dataset import Dataset, DatasetWriter
 from stampede.demos.games import Recording
 from stampede.demos.lessons import Lessons
@@ -35,7 +35,7 @@ def shuffled(game: Recording, random: np.random.Generator) -> Recording:
     return dataclasses.replace(game, actions=actions)
 
 
-def test_accuracies(dataset: Dataset, seed: int, folder: Path) -> list[float]:
+def test_accuracies(dataset: Dataset, seed: int, folder: Path) -> list[Accuracy]:
     """Of a clone, of a clone of shuffled labels, and of the commonest action, on two games that none has seen.
 
     The accuracy that `pretrain` prints is a little too kind, because its games also chose the weights.
@@ -51,7 +51,7 @@ def test_accuracies(dataset: Dataset, seed: int, folder: Path) -> list[float]:
         clone = stampede("pretrain", path, "--out", f"{path}.safetensors", "--seed", seed)
         found.append(accuracy(load_policy(clone["path"]).network, test, np.arange(len(test))))
     commonest = np.bincount(np.concatenate([game.actions for game in games[2:]])).argmax()
-    return [*found, float(np.mean(test["actions"] == commonest))]
+    return [*found, Accuracy.of(np.full(len(test), commonest), test["actions"])]
 
 
 def main() -> None:
@@ -70,12 +70,16 @@ def main() -> None:
     with ThreadPoolExecutor(usable_cores()) as pool:  # cloning uses one core
         played = pool.map(clone_and_play, options.seeds)
         tested = pool.map(lambda seed: test_accuracies(Dataset(demos), seed, options.out), options.seeds)
-        (seconds, scores), (true, control, commonest) = np.transpose([*played]), 100 * np.transpose([*tested])
+        (seconds, scores), (balanced, plain) = np.transpose([*played]), 100 * np.transpose([*tested])
+    true, control, commonest = plain
     header("Measure", "Mean", "By seed")
     for name, values, digits in [
         ("Accuracy on unseen games, %", true, 1),
         ("The same with shuffled labels, %", control, 1),
         ("The commonest action, %", commonest, 1),
+        ("Balanced accuracy, %", balanced[0], 1),
+        ("The same with shuffled labels, %", balanced[1], 1),
+        ("The commonest action, %", balanced[2], 1),
         ("Score over 30 games", scores, 0),
         ("Seconds for `pretrain`", seconds, 0),
     ]:

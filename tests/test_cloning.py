@@ -12,7 +12,7 @@ from recordings import cued_game, write_dataset
 
 import stampede
 from stampede import InputError
-from stampede.demos.cloning import Cloner, Sampler, accuracy, hold_out
+from stampede.demos.cloning import Accuracy, Cloner, Sampler, accuracy, hold_out
 from stampede.demos.lessons import Lessons
 from stampede.networks.blueprint import Blueprint
 from stampede.networks.decoder import Decoder
@@ -34,7 +34,7 @@ def demos(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def clone(demos):
-    settings = {**RAW, "check_every": 40, "patience": 2, "optimizer.name": "adam"}
+    settings = {**RAW, "check_every": 40, "patience": 2}
     return stampede.pretrain(demos, demos.parent / "clone", settings=settings, progress=False)
 
 
@@ -49,11 +49,16 @@ def test_a_clone_learns_the_cue_stops_early_and_plays(clone, capsys):
     assert (clone.stopped_by, len(clone.held_out_games)) == ("validation", 1)
     assert clone.accuracy > 0.95 > 0.75 > clone.commonest_action_accuracy
     policy = stampede.load_policy(clone)
-    assert accuracy(policy.network, Lessons([cued_game(99)], Atari()), np.arange(60)) > 0.95
+    assert accuracy(policy.network, Lessons([cued_game(99)], Atari()), np.arange(60)).plain > 0.95
     interface = policy.card.interface.model_copy(update={"atari": Atari(frame_cap=200)})
     save_policy(Path("brief"), policy.card.model_copy(update={"interface": interface}), policy.network)
     assert command("eval", "brief", "--games", 1, "--json") == 0
     assert json.loads(capsys.readouterr().out)["games"] == 1
+
+
+def test_never_pressing_a_key_does_not_pass_for_accuracy():
+    labels = np.repeat([0, 1, 2, 3], [140, 40, 19, 1])
+    assert Accuracy.of(np.zeros(200), labels) == pytest.approx((1 / 3, 0.7))
 
 
 def test_validation_holds_out_whole_games():

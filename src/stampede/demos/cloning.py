@@ -1,5 +1,7 @@
 """Behaviour cloning, with the value and autoencoder terms of de la Cruz et al. (2019)."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -17,6 +19,8 @@ from stampede.runtimes.tally import Tally
 from stampede.settings.config import Optimizer
 from stampede.settings.guidance import Cloning
 
+_RARE = 0.01
+
 
 def hold_out(lessons: Lessons, share: float, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The steps for training and for validation. Neighbouring steps are near copies, so games stay whole."""
@@ -33,10 +37,26 @@ def monte_carlo_returns(lessons: Lessons, bellman: Bellman) -> np.ndarray:
     return np.concatenate([bellman.episode_returns(rewards) for rewards in episodes])
 
 
-def accuracy(network: Network, lessons: Lessons, steps: np.ndarray) -> float:
+class Accuracy(NamedTuple):
+    """`balanced` is the mean over actions of each one's own accuracy, leaving out any that is very rare.
+
+    People press no key on most steps, so a network that never presses one scores well by `plain`.
+    """
+
+    balanced: float
+    plain: float
+
+    @classmethod
+    def of(cls, guesses: np.ndarray, labels: np.ndarray) -> "Accuracy":
+        counts, hits = np.bincount(labels), np.bincount(labels, guesses == labels)
+        counted = counts >= _RARE * len(labels)
+        return cls(float(np.mean(hits[counted] / counts[counted])), float(np.mean(guesses == labels)))
+
+
+def accuracy(network: Network, lessons: Lessons, steps: np.ndarray) -> Accuracy:
     parts = np.split(steps, range(256, len(steps), 256))
     guesses = np.concatenate([network.predict(lessons.observations(part))[0].argmax(1) for part in parts])
-    return float(np.mean(guesses == lessons["actions"][steps]))
+    return Accuracy.of(guesses, lessons["actions"][steps])
 
 
 class Sampler:

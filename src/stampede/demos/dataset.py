@@ -12,12 +12,12 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import portalocker
 
 from stampede.demos.foreign import conditions_of, gray_frames
 from stampede.demos.games import MOST_BYTES, Conditions, Recording
 from stampede.errors import InputError
 from stampede.extras import require
+from stampede.runs.folder import lock_folder
 
 DATASET_FORMAT = 1
 
@@ -139,16 +139,9 @@ class DatasetWriter:
             elif path.exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
                 raise InputError(f"'{path}' already exists, and is neither empty nor a dataset. Choose another --out.")
             path.mkdir(parents=True, exist_ok=True)
-            self._lock = (path / ".lock").open("a")
         except OSError as error:
             raise InputError(f"Cannot write in '{path}': {error.strerror}.") from None
-        try:
-            portalocker.lock(self._lock, portalocker.LOCK_EX | portalocker.LOCK_NB)
-        except portalocker.AlreadyLocked:
-            self._lock.close()
-            raise InputError(f"Another command is writing the dataset '{path}'.") from None
-        except portalocker.LockException:
-            pass  # some network file systems have no locks
+        self._lock = lock_folder(path, "dataset")
 
     def _check_matches(self, dataset: Dataset) -> None:
         found, wanted = dataset.conditions, self._conditions

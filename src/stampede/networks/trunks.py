@@ -14,7 +14,7 @@ from stampede.networks.layers import Convolution, Dense
 from stampede.networks.sparse import ChangedPixels, SparsePath
 from stampede.packed import PackedObservations
 
-# Above this share of changed pixels dense torch is faster; `benchmarks/network.py` shows the crossing.
+# The two paths cross near this share of changed pixels: about here with AVX2, and a little later with AVX-512.
 DENSE_ABOVE = 0.25
 
 

@@ -4,6 +4,7 @@ import itertools
 import re
 import time
 from pathlib import Path
+from typing import IO
 
 import portalocker
 
@@ -28,20 +29,25 @@ def check_is_free(path: Path) -> None:
         raise InputError(f"Cannot use '{path}': {error.strerror}.") from None
 
 
+def lock_folder(path: Path, kind: str) -> IO[str]:
+    """Keep other commands from writing in a folder until the returned file is closed."""
+    try:
+        lock = (path / _LOCK).open("a")
+    except OSError as error:
+        raise InputError(f"Cannot write in '{path}': {error.strerror}.") from None
+    try:
+        portalocker.lock(lock, portalocker.LOCK_EX | portalocker.LOCK_NB)
+    except portalocker.AlreadyLocked:
+        lock.close()
+        raise InputError(f"Another command is writing the {kind} '{path}'.") from None
+    except portalocker.LockException:
+        pass  # some network file systems have no locks
+    return lock
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            self._lock = (path / _LOCK).open("a")
-        except OSError as error:
-            raise InputError(f"Cannot write in '{path}': {error.strerror}.") from None
-        try:
-            portalocker.lock(self._lock, portalocker.LOCK_EX | portalocker.LOCK_NB)
-        except portalocker.AlreadyLocked:
-            self._lock.close()
-            raise InputError(f"Another command is writing the run '{path}'.") from None
-        except portalocker.LockException:
-            pass  # some network file systems have no locks
+        self.path, self._lock = path, lock_folder(path, "run")
 
     @classmethod
     def create(cls, path: Path | None, config: Config) -> "RunFolder":

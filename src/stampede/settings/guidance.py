@@ -61,9 +61,9 @@ class Cloning(Section):
     """The most updates."""
     seconds: Positive = 160.0
     """The most time spent training."""
-    batch: Integer = Field(default=32, ge=1, le=4096)
+    batch: Integer = Field(default=64, ge=1, le=4096)
     """Samples in an update."""
-    l2: Weight = 1e-4
+    l2: Weight = 1e-3
     """Weight of ½‖weights‖²."""
     balance: Literal["none", "proportional", "equal", "weights"] = "none"
     """Against rare actions: quotas in each batch, by frequency or equal, or loss weights."""
@@ -79,10 +79,10 @@ class Cloning(Section):
     """If above 0, the autoencoder trains alone for this many updates, and is then left out."""
     validation: Decay = 0.2
     """Share of the games that are held out, at least one; 0 keeps the last weights."""
-    check_every: Count = 250
+    check_every: Count = 150
     """Updates between validations."""
     patience: Whole = 10
-    """Stop after this many validations without a better accuracy; 0 never stops early."""
+    """Stop after this many validations without a better balanced accuracy; 0 never stops early."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stampede.demos.cloning import Cloner, accuracy, hold_out
+from stampede.demos.cloning import Accuracy, Cloner, accuracy, hold_out
 from stampede.demos.dataset import Dataset
 from stampede.demos.lessons import load_lessons
 from stampede.envs.task import Task, median_image, unknown_environment
@@ -29,7 +29,8 @@ from stampede.training.signals import StopSignals
 
 PathLike = str | os.PathLike[str]
 
-_OPTIMIZER = {"name": "rmsprop", "lr": 7e-4, "alpha": 0.99, "epsilon": 1e-5, "initial_square": 1.0}
+# With optimizer.name=rmsprop and optimizer.lr=7e-4, these are the papers' settings.
+_OPTIMIZER = {"name": "adam", "lr": 1e-3, "alpha": 0.99, "epsilon": 1e-5, "initial_square": 1.0}
 _TB = Returns(compress="sqrt", reward_constant=1.89)  # h(1 + k) ≈ 1
 _AGENT_TABLES = "atari", "network", "evaluation"
 
@@ -45,6 +46,7 @@ class Clone:
     stopped_by: str  # "validation", "updates", "seconds" or "signal"
     held_out_games: list[int]
     accuracy: float | None  # on those games, which also chose the weights that were kept
+    balanced_accuracy: float | None
     commonest_action_accuracy: float | None  # of always taking the training games' commonest action
 
     def __fspath__(self) -> str:
@@ -57,8 +59,10 @@ class Clone:
         text = f"Wrote {self.path} for preset {self.preset}, after {self.updates:,} updates in {self.seconds:.0f} s."
         if self.accuracy is None:
             return text
-        baseline = self.commonest_action_accuracy
-        return f"{text}\nHeld-out accuracy {self.accuracy:.1%}; the commonest action gets {baseline:.1%}."
+        return (
+            f"{text}\nHeld-out accuracy {self.accuracy:.1%}, or {self.balanced_accuracy:.1%} with all actions weighed "
+            f"alike. Always taking the commonest action gets {self.commonest_action_accuracy:.1%}."
+        )
 
 
 def _agent(game: str, preset: str, given: dict[str, Any]) -> Config:
@@ -82,8 +86,8 @@ def _check_is_new(path: Path) -> None:
 
 
 def _fit(
-    cloner: Cloner, settings: Cloning, validate: Callable[[], float] | None, note: Callable[[str], None]
-) -> tuple[str, float | None]:
+    cloner: Cloner, settings: Cloning, validate: Callable[[], Accuracy] | None, note: Callable[[str], None]
+) -> tuple[str, Accuracy | None]:
     """Train, and leave the best weights in the network. Return why it stopped, and their accuracy."""
     deadline, losses, stopped_by = time.monotonic() + settings.seconds, [], ""
     best, best_weights, checks_since = None, cloner.flat.weights, 0
@@ -97,8 +101,8 @@ def _fit(
             line, losses = f"update {cloner.updates:,}  loss {np.mean(losses):.3f}", []
             if validate and cloner.updates > settings.autoencoder_first:
                 score, checks_since = validate(), checks_since + 1
-                line += f"  held-out accuracy {score:.1%}"
-                if best is None or score > best:
+                line += f"  held-out accuracy {score.plain:.1%}, balanced {score.balanced:.1%}"
+                if best is None or score.balanced > best.balanced:
                     best, best_weights, checks_since = score, cloner.flat.weights.clone(), 0
                 stopped_by = stopped_by or ("validation" if 0 < settings.patience <= checks_since else "")
             note(line)
@@ -164,6 +168,7 @@ def pretrain(
         seconds=time.monotonic() - started_at,
         stopped_by=stopped_by,
         held_out_games=np.unique(lessons["games"][held]).tolist(),
-        accuracy=best,
+        accuracy=best.plain if best else None,
+        balanced_accuracy=best.balanced if best else None,
         commonest_action_accuracy=float(np.mean(lessons["actions"][held] == commonest)) if len(held) else None,
     )
