@@ -1,0 +1,27 @@
+import re
+import runpy
+from pathlib import Path
+
+import stampede
+from stampede.runs.presets import preset_names
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+
+
+def test_the_settings_page_is_current():
+    assert runpy.run_path(str(ROOT / "docs" / "write_settings.py"))["page"]() == PAGES[ROOT / "docs" / "settings.md"]
+
+
+def test_every_preset_and_public_name_is_described():
+    text = "".join(PAGES.values())
+    assert not [name for name in [*preset_names(), *stampede.__all__] if f"`{name}`" not in text]
+
+
+def test_links_lead_somewhere():
+    for page, text in PAGES.items():
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            target = (page.parent / file).resolve() if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            headings = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
