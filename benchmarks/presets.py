@@ -17,7 +17,8 @@ from stampede.runs.presets import load_preset, preset_names
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from probes import Catch, greedy_score
 
-ON_THEIR_OWN = [name for name in preset_names() if not load_preset(name).get("refresher", {}).get("teacher_steps")]
+# family.py and pong.py show the `-fast` presets on Pong itself.
+PRESETS = [name for name in preset_names() if not name.endswith("fast")]
 
 
 def shortened(preset: dict[str, Any]) -> dict[str, Any]:
@@ -31,33 +32,45 @@ def shortened(preset: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def catch(name: str, folder: Path, seconds: float) -> tuple[float, stampede.Run]:
+def teacher(name: str, env: Any, folder: Path, steps: int) -> Path | None:
+    if not load_preset(name).get("refresher", {}).get("teacher_steps"):
+        return None
+    options = {"settings": {"rollout": 32}, "runtime": "local", "steps": steps, "progress": False}
+    preset = "async-ppo" if env is Catch else "lider"  # on Pong, only its frames have to fit
+    return stampede.train(env, preset=preset, out=folder / "teacher", **options).path
+
+
+def catch(name: str, folder: Path, seconds: float) -> tuple[Any, ...]:
     """Train briefly, and go on while the greedy policy still misses."""
-    options = {"preset": name, "settings": shortened(load_preset(name)), "progress": False}
-    run = stampede.train(Catch, seconds=seconds / 10, out=folder, **options)
+    options = {"preset": name, "settings": shortened(load_preset(name)), "teacher": teacher(name, Catch, folder, 6000)}
+    run = stampede.train(Catch, seconds=seconds / 10, out=folder / "run", progress=False, **options)
     for _ in range(3):
         if greedy_score(stampede.load_policy(run), Catch(), 200) >= 0.9:
             break
         run = stampede.resume(run, seconds=seconds * 0.3, env=Catch, progress=False)
-    return (greedy_score(stampede.load_policy(run), Catch(), 200) + 1) / 2, run
+    return f"{(greedy_score(stampede.load_policy(run), Catch(), 200) + 1) / 2:.0%}", f"{run.steps:,}"
+
+
+def speed(name: str, folder: Path, seconds: float) -> tuple[Any, ...]:
+    # No warm-up and a short queue, so that the speed is that of learning.
+    settings = {"replay.warmup": 32, "batched.queue": 4} if "replay" in load_preset(name) else {}
+    options = {"preset": name, "settings": settings, "teacher": teacher(name, "pong", folder, 1)}
+    run = stampede.train("pong", seconds=4, out=folder / "run", progress=False, **options)
+    return f"{run.steps_per_second:,.0f}", f"{run.updates / run.steps:.3f}"
 
 
 def main() -> None:
+    parts = {"catch": (catch, "Balls caught", "Steps"), "speed": (speed, "Pong steps/s", "Updates a step")}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("presets", nargs="*", default=ON_THEIR_OWN)
+    parser.add_argument("presets", nargs="*", default=PRESETS)
+    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     parser.add_argument("--seconds", type=float, default=80, help="the most training on Catch")
     options = parser.parse_args()
-    header("Preset", "Balls caught", "Catch steps", "Pong steps/s", "Pong updates per step")
-    for name in options.presets:
-        with tempfile.TemporaryDirectory() as scratch:
-            caught, run = catch(name, Path(scratch, "catch"), options.seconds)
-            # No warm-up and a short queue, so that the speed is that of learning.
-            settings = {"replay.warmup": 32, "batched.queue": 4} if "replay" in load_preset(name) else {}
-            pong = stampede.train(
-                "pong", preset=name, settings=settings, seconds=5, out=Path(scratch, "pong"), progress=False
-            )
-        speed = f"{pong.steps_per_second:,.0f}", f"{pong.updates / pong.steps:.3f}"
-        row(f"`{name}`", f"{caught:.0%}", f"{run.steps:,}", *speed)
+    for measure, *columns in (parts[part] for part in options.only):
+        header("Preset", *columns)
+        for name in options.presets:
+            with tempfile.TemporaryDirectory() as scratch:
+                row(f"`{name}`", *measure(name, Path(scratch), options.seconds))
 
 
 if __name__ == "__main__":
