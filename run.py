@@ -63,7 +63,10 @@ def test(arguments: list[str]) -> int:
         [PYTHON, "-m", "mypy"],
         [str(BIN / "lint-imports")],
     ]
-    for command in [*([] if arguments else linters), [PYTHON, "-m", "pytest", *(arguments or ["-n", "2"])]]:
+    for command in [
+        *([] if arguments else linters),
+        [PYTHON, "-m", "pytest", *(arguments or ["-n", "2", "--dist", "loadgroup"])],
+    ]:
         status = subprocess.call(command, cwd=ROOT)
         if status:
             return status

@@ -75,7 +75,7 @@ class TorchCasting(Casting):
 
 def a3c() -> None:
     ours = train("pong", "--preset", "a3c", "--seconds", 15)["steps_per_second"]
-    with tempfile.TemporaryDirectory() as scratch, mock.patch("stampede.training.assembly.Casting", TorchCasting):
+    with tempfile.TemporaryDirectory() as scratch, mock.patch("stampede.training.housing.Casting", TorchCasting):
         options = {"settings": {"network.path": "dense"}, "out": Path(scratch, "run"), "progress": False}
         dense = stampede.train("pong", preset="a3c", seconds=15, **options).steps_per_second
     print(f"a3c {ours:,.0f}, on dense torch with torch's RMSprop {dense:,.0f} steps/s")

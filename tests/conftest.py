@@ -1,3 +1,6 @@
+import os
+import secrets
+
 import hypothesis
 import pytest
 import torch
@@ -5,6 +8,9 @@ from probes import Delayed
 
 import stampede
 
+# Ray reads these when it is imported: a throwaway token, and nothing beyond the loopback interface.
+os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(16), RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+os.environ.update(RAY_USAGE_STATS_ENABLED="0")
 torch.set_num_threads(1)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")

@@ -24,11 +24,11 @@ def train(env, preset, settings=None, **options):
     return stampede.train(env, preset=preset, settings=settings, progress=False, **options)
 
 
-def solves(run, env):
+def solves(run, env, **options):
     """Processes race, so a run of several gets as many steps again before it counts as having failed."""
     is_local = 'runtime = "local"' in (run.path / "config.toml").read_text()
     if not is_local and greedy_score(stampede.load_policy(run), env()) < 1:
-        stampede.resume(run, steps=2 * run.steps, env=env, progress=False)
+        stampede.resume(run, steps=2 * run.steps, env=env, progress=False, **options)
     return greedy_score(stampede.load_policy(run), env()) == 1
 
 
@@ -70,11 +70,14 @@ def atari(rom, seed=0, training=False, **settings):
 class Rig:
     """A run's workers, all in this process, for tests that turn their roles by hand."""
 
-    def __init__(self, env, preset, settings=None):
+    def __init__(self, env, preset, settings=None, start=True):
         config = resolve([{"env": name_of(env), "preset": preset, "workers": 1}, tidy(settings or {})])
         task = Task.find(config.env, config.atari, env if callable(env) else None)
-        self.casting = assemble(config, task, place(config), None).casting
+        self.assembly = assemble(config, task, place(config), None)
+        self.casting = self.assembly.casting
         self.tally, self.shared, self.messages = self.casting.tally, self.casting.parameters, []
+        if not start:
+            return
         job = Job(self.tally, self.casting, 60)
         self.workers = [Worker(job, number, self.messages.append, None) for number in range(len(place(config).seats))]
         self.role = next(role for role in self.workers[0].roles if not isinstance(role, Demonstrator))
@@ -90,11 +93,12 @@ class Rig:
     def network(self):
         return self.role._learner.network
 
-    def collect(self):
-        """The first worker's next rollout, without learning from it."""
-        actors, learner = self.role._actors, self.role._learner
+    def collect(self, worker=0):
+        """A worker's next rollout, without learning from it."""
+        role = self.workers[worker].roles[0] if worker else self.role
+        actors, learner = role._actors, role._learner
         learner.pull()
-        actors.begin(self.role._rollout)
+        actors.begin(role._rollout)
         while not actors.advance(*learner.acting.predict(*actors.inputs()), learner.version):
             pass
-        return self.role._rollout
+        return role._rollout

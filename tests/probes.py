@@ -43,6 +43,14 @@ class Delayed(Probe):
         return self.observe(), float(2 * right - 1) * (time == 2), time == 2, False, {}
 
 
+class Prompt(Delayed):
+    """The reward comes at once. Returns that are standardised within an episode can credit nothing later."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(2 * self.state[2] - 1) * (self.state[1] == 1), *rest
+
+
 class Memory(Probe):
     """The last action must match a cue that showed only at the start."""
 

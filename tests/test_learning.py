@@ -2,7 +2,7 @@
 
 import pytest
 from harness import rows, solves, train
-from probes import Catch, Delayed, Memory, greedy_score
+from probes import Catch, Delayed, Memory, Prompt, greedy_score
 
 import stampede
 from stampede.algorithms import known_algorithms
@@ -25,8 +25,13 @@ RECIPES = {
     "pqn": {**ADAM, "rollout": 32, "exploration.mixture": "1:1:0.05:1500"},
     "impala": {**ADAM, "rollout": 5, "batched.gather": 4},
     "ga3c-shuffled": {**ADAM, "algorithm.pool": 128, "exploration.mixture": "1:1:0:500"},
+    "reinforce": {**ADAM, "optimizer.lr": 1e-2, "algorithm.episodes": 4},
     "fast": {"exploration.mixture": "1:1:0.05:1500", "replay.warmup": 200, "algorithm.target_every": 20},
 }
+
+
+def probe_for(preset):
+    return Prompt if preset == "reinforce" else Delayed
 
 
 def test_the_recipes_cover_every_algorithm():
@@ -42,8 +47,7 @@ def test_every_pairing_learns_or_says_why_not(preset, runtime):
         with pytest.raises(stampede.InputError, match="action that the actor takes next"):
             train(Delayed, preset, settings, **options)
         return
-    run = train(Delayed, preset, settings, **options)
-    assert solves(run, Delayed)
+    assert solves(train(probe_for(preset), preset, settings, **options), probe_for(preset))
 
 
 @pytest.mark.parametrize("runtime", ["local", "hogwild"])
@@ -77,6 +81,8 @@ def test_every_preset_trains_on_pong(preset):
     settings = {"actors": min(values["actors"], 2), "rollout": min(values["rollout"], 16)}
     settings |= {"replay.warmup": 60} if "replay" in values else {}
     settings |= {"algorithm.pool": 64} if preset == "ga3c-shuffled" else {}
+    if values["algorithm"]["name"] == "reinforce":  # which learns from whole games that have a reward
+        settings |= {"algorithm.episodes": 1, "atari.frame_cap": 400}
     if values.get("refresher", {}).get("teacher_steps"):
         settings["refresher.teacher"] = str(train("pong", "lider", {"actors": 1}, runtime="local", steps=1).path)
     # `hogwild` runs the same role as `local`, which saves starting a process.

@@ -48,6 +48,7 @@ def games(run):
         (Counting, "lider", {"imitation.every": 40, "imitation.warmup": 10, "imitation.capacity": 100}),
         (Delayed, "async-sarsa", {"algorithm.target_every": 70}),
         (Delayed, "async-nstep-q", {"algorithm.target_every": 70}),
+        (Delayed, "reinforce", {}),
         (Delayed, "pqn", {"rollout": 16}),
         (Delayed, "impala", {"rollout": 8}),
         (Delayed, "ga3c-shuffled", {"algorithm.pool": 96}),

@@ -33,12 +33,19 @@ class SharedArrays:
             offsets[name] = size
             size += (math.prod(shape) * np.dtype(dtype).itemsize // _ALIGNMENT + 1) * _ALIGNMENT
         memory = self._map(size, handle)
-        self._arrays: dict[str, np.ndarray] = {
+        self.arrays: dict[str, np.ndarray] = {
             name: np.ndarray(shape, dtype, memory, offsets[name]) for name, (shape, dtype) in layout.items()
         }
 
+    @classmethod
+    def holding(cls, arrays: Mapping[str, np.ndarray]) -> "SharedArrays":
+        shared = cls({name: (array.shape, array.dtype) for name, array in arrays.items()})
+        for name, array in arrays.items():
+            shared[name][...] = array
+        return shared
+
     def __getitem__(self, name: str) -> np.ndarray:
-        return self._arrays[name]
+        return self.arrays[name]
 
     if sys.platform == "win32":
 

@@ -52,6 +52,8 @@ class Algorithm(ABC):
     uses_replay: ClassVar[bool] = False
     # Whether each loss sees the updates before it, or all of a rollout's losses see the same weights.
     follows_updates: ClassVar[bool] = True
+    # Whether a worker acts with the same weights from one of its own updates to the next.
+    keeps_weights: ClassVar[bool] = False
     runs_freely = False  # whether `spare_losses` has work
 
     settings: Any

@@ -32,6 +32,9 @@ UntilScore = Annotated[float | None, Option(help="Stop when recent training game
 Workers = Annotated[int | None, Option(help="Processes. A new run takes one for each usable core.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, mps or auto: where the batched runtime keeps the network.")]
 Protocol = Annotated[str | None, Option(help="classic or machado.")]
+Address = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="The head of a Ray cluster. Default: a private Ray on this machine.")
+]
 EnvAgain = Annotated[str | None, Option(help="The module:factory that the run used. A file never causes an import.")]
 
 
@@ -70,7 +73,8 @@ def train(
     steps: Steps = None,
     seconds: Annotated[float | None, Option(help="Stop after training for this long.")] = None,
     until_score: UntilScore = None,
-    runtime: Annotated[str | None, Option(help="local, hogwild or batched. Default: the preset's.")] = None,
+    runtime: Annotated[str | None, Option(help="local, hogwild, batched or cluster. Default: the preset's.")] = None,
+    address: Address = None,
     workers: Workers = None,
     device: Device = None,
     protocol: Protocol = None,
@@ -89,6 +93,7 @@ def train(
         stampede.train, as_json, env, preset=preset, config=config, settings=parse_assignments(assignments or []),
         steps=steps, seconds=seconds, until_score=until_score, runtime=runtime, workers=workers, device=device,
         protocol=protocol, seed=seed, out=out, init=init, demos=demos, adviser=adviser, teacher=teacher,
+        address=address,
     )  # fmt: skip
 
 
@@ -101,13 +106,15 @@ def resume(
     checkpoint: Annotated[str | None, Option(help="A name in the run's checkpoints. Default: the newest.")] = None,
     workers: Workers = None,
     device: Device = None,
+    runtime: Annotated[str | None, Option(help="Move the run to local, hogwild or cluster.")] = None,
+    address: Address = None,
     env: EnvAgain = None,
     as_json: Json = False,
 ) -> None:
     """Continue a run from a checkpoint."""
     _run(
         stampede.resume, as_json, run, steps=steps, seconds=seconds, until_score=until_score,
-        checkpoint=checkpoint, workers=workers, device=device, env=env,
+        checkpoint=checkpoint, workers=workers, device=device, env=env, runtime=runtime, address=address,
     )  # fmt: skip
 
 

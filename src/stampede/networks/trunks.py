@@ -151,7 +151,17 @@ class PerceptronTrunk(nn.Module):
             self.layers.append(nn.ReLU())
 
     def forward(self, observations: Tensor) -> Tensor:
-        inputs = observations.float()
-        if self.difference:
-            inputs = inputs[:, -1] - inputs[:, -2]
-        return self.layers(inputs.flatten(1) * self.scale)
+        if not self.difference:
+            return self.layers(observations.float().flatten(1) * self.scale)
+        inputs = (observations[:, -1].float() - observations[:, -2]).flatten(1)
+        first, *rest = self.layers
+        assert isinstance(first, Dense)
+        if len(inputs) == 1 and not torch.is_grad_enabled():
+            # A few dozen pixels move, and reading the weights of all the others would be most of a step's time.
+            moved = inputs[0].nonzero()[:, 0]
+            features = torch.addmm(first.bias, inputs[:, moved], first.weight[moved], alpha=self.scale)
+        else:
+            features = first(inputs * self.scale)
+        for layer in rest:
+            features = layer(features)
+        return features

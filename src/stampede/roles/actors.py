@@ -29,7 +29,10 @@ class Actors:
         tally: Tally,
         send: Send,
         adviser: Adviser | None,
+        first_actor: int,
     ) -> None:
+        """`numbers` are the actors' on this machine, whose first has `first_actor` in the whole run."""
+        self._first_actor = first_actor
         self._numbers, self._envs, self._act, self._explorer = numbers, envs, act, explorer
         self._warmup, self._tally, self._send, self._adviser = warmup, tally, send, adviser
         self._states = np.zeros((len(envs), state_size), np.float32)
@@ -95,7 +98,7 @@ class Actors:
         self._explorer.episode_ended(column)
         self._epsilons = self._explorer.epsilons(self._tally.steps - self._warmup)
         if step.game_over:
-            self._games.append(Game(self._numbers[column], env.score, env.steps, step.truncated))
+            self._games.append(Game(self._first_actor + self._numbers[column], env.score, env.steps, step.truncated))
             (rollout.firsts[t + 1] if t + 1 < len(rollout.firsts) else self._firsts)[column] = True
             env.reset()
 

@@ -1,6 +1,7 @@
 """Builds each worker's roles, inside its process."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,30 +23,20 @@ from stampede.reports.match import Match
 from stampede.roles.actors import Act, Actors
 from stampede.roles.adviser import Adviser
 from stampede.roles.batched import Predictor, QueuedActors, Trainer
-from stampede.roles.demonstrator import Demonstrator
+from stampede.roles.companions import companions
 from stampede.roles.evaluator import Evaluator
-from stampede.roles.imitator import Imitator
-from stampede.roles.learning import ActorLearner, Onlookers
+from stampede.roles.learning import ActorLearner
 from stampede.roles.placement import Placement
-from stampede.roles.refresher import Refresher
-from stampede.roles.rehearsal import Rehearsal
+from stampede.roles.streams import Stream
 from stampede.runtimes.channel import Channel
+from stampede.runtimes.cluster.outbox import Outbox, PushingLearner
 from stampede.runtimes.learner import DeviceLearner, Learner
-from stampede.runtimes.parameters import FlatWeights, SharedParameters
+from stampede.runtimes.parameters import FlatWeights, SharedParameters, frozen
 from stampede.runtimes.tally import Tally
-from stampede.runtimes.trailing import Trail
+from stampede.runtimes.trail import Trail
 from stampede.runtimes.worker import Role, Send
 from stampede.settings.config import Config
 from stampede.shared import Layout
-
-_GAMES, _ACTING, _LEARNING, _EVALUATION, _IMITATION, _REFRESHING, _DEMONSTRATING = range(7)  # random streams
-
-
-def rollout_layout(config: Config, interface: Interface, actors: int, bookmark_size: int) -> Layout:
-    encoding = interface.encoding
-    return Rollout.layout(
-        config.rollout, actors, encoding.shape, encoding.dtype, 2 * config.network.lstm, bookmark_size
-    )
 
 
 @dataclass(frozen=True)
@@ -58,7 +49,9 @@ class Guides:
 
 
 @dataclass(frozen=True)
-class Casting:
+class Plan:
+    """What is the same on every machine."""
+
     config: Config
     task: Task
     interface: Interface
@@ -66,16 +59,30 @@ class Casting:
     algorithm: type[Algorithm]
     algorithm_settings: Any
     trails: list[Trail]
+    guides: Guides
+    reference: np.ndarray  # the usual frame, from the start of the run
+    first_bookmark: np.ndarray  # likewise; empty without a refresher
+    first_step: int  # enters the seeds, so that fresh games after a resume are new ones
+
+    def rollout_layout(self, actors: int) -> Layout:
+        config, encoding = self.config, self.interface.encoding
+        return Rollout.layout(
+            config.rollout, actors, encoding.shape, encoding.dtype, 2 * config.network.lstm, self.first_bookmark.size
+        )
+
+
+@dataclass(frozen=True)
+class Casting(Plan):
+    """A plan, with what the workers of one machine share."""
+
     placement: Placement
     parameters: SharedParameters
     replay: ReplayBuffer | None
     past: Past | None
-    guides: Guides
     channels: list[Channel]
     tally: Tally
-    reference: np.ndarray  # the usual frame, from the start of the run
-    first_bookmark: np.ndarray  # likewise; empty without a refresher
-    first_step: int  # enters the seeds, so that fresh games after a resume are new ones
+    first_actor: int = 0  # on a cluster, how many actors other hosts have numbered
+    outbox: Outbox | None = None  # where gradients go, if a server applies them
 
     @property
     def buffers(self) -> dict[str, ReplayBuffer]:
@@ -87,16 +94,14 @@ class Casting:
         config, seat = self.config, self.placement.seats[number]
         select_actions(np.zeros((1, 1), np.float32), False, np.zeros(1), np.random.default_rng(0))  # loads its kernel
         roles: list[Role] = []
-        if config.runtime != "batched":
+        if config.runtime in ("local", "hogwild"):
             learner = self._learner(seat.trains_on)
             algorithm = self._algorithm(learner, number)
             actors = self._actors(number, algorithm.act, algorithm.random, send)
-            layout = rollout_layout(
-                config, self.interface, len(self.placement.groups[number]), self.first_bookmark.size
-            )
-            before, after, onlookers = self._companions(number, algorithm, learner)
+            layout = self.rollout_layout(len(self.placement.groups[number]))
+            before, after, onlookers = companions(self, number, algorithm, learner)
             roles += [*before, ActorLearner(actors, Rollout.allocate(layout), algorithm, learner, onlookers), *after]
-        else:
+        elif config.runtime == "batched":
             roles += self._batched_roles(number, send)
         if config.evaluation.every and number == self._evaluator_seat():
             roles.append(self._evaluator(send))
@@ -106,7 +111,7 @@ class Casting:
         seat, settings = self.placement.seats[number], self.config.batched
         roles: list[Role] = []
         if seat.group is not None:
-            random = np.random.default_rng(self._seed(_ACTING, seat.group))
+            random = np.random.default_rng(self.seed(Stream.ACTING, seat.group))
             act = functools.partial(self.algorithm.choose, random=random)
             actors = self._actors(seat.group, act, random, send)
             roles.append(QueuedActors(actors, random, self.channels[seat.group], self.tally))
@@ -118,44 +123,16 @@ class Casting:
         if seat.trains_on:
             channels = [self.channels[group] for group in seat.trains_on]
             algorithm = self._algorithm(learner, number)
-            before, after, onlookers = self._companions(number, algorithm, learner)
+            before, after, onlookers = companions(self, number, algorithm, learner)
             roles = [*before, *roles, Trainer(channels, algorithm, learner, settings.gather, onlookers), *after]
         return roles
-
-    def _companions(
-        self, number: int, algorithm: Algorithm, learner: Learner
-    ) -> tuple[list[Role], list[Role], Onlookers]:
-        """Roles that share a worker's learner: those whose turn comes before its own, and those after."""
-        config, bellman, past = self.config, algorithm.bellman, self.past
-        learners = [index for index, seat in enumerate(self.placement.seats) if seat.trains_on]
-        before: list[Role] = []
-        after: list[Role] = []
-        onlookers = []
-        if self.guides.lessons is not None:
-            settings, random = config.demos, np.random.default_rng(self._seed(_DEMONSTRATING, number))
-            warmup = 0 if self.first_step else -(-settings.warmup // len(learners))
-            rehearsal = Rehearsal(algorithm, learner, settings.entropy_weight)
-            demonstrator = Demonstrator(settings, self.guides.lessons, warmup, bellman, learner, rehearsal, random)
-            before.append(demonstrator)
-            onlookers.append(demonstrator.observe)
-        if past is not None and config.imitation is not None:
-            random = np.random.default_rng(self._seed(_IMITATION, number))
-            imitator = Imitator(config.imitation, config.refresher, past, bellman, learner, random)
-            after.append(imitator)
-            onlookers.append(imitator.observe)
-        if past is not None and config.refresher is not None and number == learners[-1]:
-            playing, acting = self._seed(_REFRESHING).spawn(2)
-            env, lane = self.task.make(playing, training=True), 0 if past.r else config.actors
-            tools = bellman, learner, Rehearsal(algorithm, learner), np.random.default_rng(acting)
-            teacher = self.guides.teacher and _frozen(self.guides.teacher)
-            after.append(Refresher(config.refresher, past, lane, env, teacher, *tools))
-        return before, after, onlookers
 
     def _evaluator_seat(self) -> int:
         return max(number for number, seat in enumerate(self.placement.seats) if seat.group is not None)
 
-    def _seed(self, *stream: int) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self.config.seed, spawn_key=(self.first_step, *stream))
+    def seed(self, stream: Stream, index: int) -> np.random.SeedSequence:
+        """`index` is an actor's or a worker's number on this machine."""
+        return np.random.SeedSequence(self.config.seed, spawn_key=(self.first_step, stream, self.first_actor + index))
 
     def _network(self) -> Network:
         network = self.blueprint.build()
@@ -168,7 +145,10 @@ class Casting:
         if config.device != "cpu" and share < 1:
             getattr(torch, config.device).set_per_process_memory_fraction(share)
         network, example = self._network(), self.blueprint.usual_observation()[None]
-        kind = Learner if config.device == "cpu" else DeviceLearner
+        kind: Callable[..., Learner] = Learner if config.device == "cpu" else DeviceLearner
+        if self.outbox is not None:
+            waits = config.cluster.mode == "sync" or self.algorithm.keeps_weights
+            kind = functools.partial(PushingLearner, self.outbox, waits)
         learner = kind(
             FlatWeights(network, trained=True), self.parameters, self.tally, config.optimizer, config.horizon
         )
@@ -189,7 +169,7 @@ class Casting:
             network=learner.network,
             target=learner.target,
             replay=self.replay,
-            random=np.random.default_rng(self._seed(_LEARNING, number)),
+            random=np.random.default_rng(self.seed(Stream.LEARNING, number)),
             steps=lambda: self.tally.steps,
             record=self.tally.record,
         )
@@ -197,23 +177,22 @@ class Casting:
 
     def _actors(self, group: int, act: Act, random: np.random.Generator, send: Send) -> Actors:
         config, numbers = self.config, self.placement.groups[group]
-        envs = [self.task.make(self._seed(_GAMES, actor), training=True) for actor in numbers]
+        envs = [self.task.make(self.seed(Stream.GAMES, actor), training=True) for actor in numbers]
         explorer = Explorer(config.exploration, config.horizon, len(envs), random)
         adviser, actions = None, self.interface.actions
         if self.guides.adviser is not None:
             noop = actions.index(0) if 0 in actions else None
-            adviser = Adviser(_frozen(self.guides.adviser), config.adviser, noop, len(envs), random, self.tally)
-        return Actors(numbers, envs, act, explorer, 2 * config.network.lstm, config.warmup, self.tally, send, adviser)
+            adviser = Adviser(frozen(self.guides.adviser), config.adviser, noop, len(envs), random, self.tally)
+        return Actors(
+            numbers, envs, act, explorer, 2 * config.network.lstm, config.warmup,
+            self.tally, send, adviser, self.first_actor,
+        )  # fmt: skip
 
     def _evaluator(self, send: Send) -> Evaluator:
-        frozen, settings = FlatWeights(self.blueprint.build(), trained=False), self.config.evaluation
+        copy, settings = FlatWeights(self.blueprint.build(), trained=False), self.config.evaluation
 
         def new_match(mark: int) -> Match:
-            seed = np.random.SeedSequence(self.config.seed, spawn_key=(0, _EVALUATION, mark))
-            return Match(frozen.network, self.task, settings, seed, settings.games, settings.steps)
+            seed = np.random.SeedSequence(self.config.seed, spawn_key=(0, Stream.EVALUATION, mark))
+            return Match(copy.network, self.task, settings, seed, settings.games, settings.steps)
 
-        return Evaluator(frozen, new_match, self.parameters, self.config, self.tally, send)
-
-
-def _frozen(network: Network) -> Network:
-    return FlatWeights(network, trained=False).network
+        return Evaluator(copy, new_match, self.parameters, self.config, self.tally, send)

@@ -60,11 +60,13 @@ class ActorLearner(Role):
         actors, learner = self._actors, self._learner
         if not learner.tally.is_open:
             return False
-        learner.pull()
+        pulls = not self._algorithm.keeps_weights
+        if pulls or learner.version < 0:
+            learner.pull()
         actors.begin(self._rollout)
         while not actors.advance(*learner.acting.predict(*actors.inputs()), learner.version):
             pass
-        if self._algorithm.follows_updates:
+        if pulls and self._algorithm.follows_updates:
             learner.pull()
         learn(self._rollout, self._algorithm, learner, self._onlookers)
         return True

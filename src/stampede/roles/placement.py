@@ -23,7 +23,7 @@ class Placement:
 def place(config: Config) -> Placement:
     workers, actors = config.workers, config.actors
     if config.runtime != "batched":
-        count = min(workers, actors)
+        count = 1 if config.runtime == "cluster" else min(workers, actors)  # each machine places its own
         return Placement(_split(actors, count), [Seat(group, [], [group]) for group in range(count)])
 
     predictors, trainers = config.batched.predictors, config.batched.trainers

@@ -22,6 +22,7 @@ from stampede.runs import archive
 CHECKPOINT_FORMAT = 1
 
 _STATE, _REPLAY = "state.safetensors", "replay.safetensors"
+_NO_REPLAY = "no-replay"  # marks a whole checkpoint of a run that had replay before it moved to a cluster
 _NAME = re.compile(r"step-(\d+)(?:-(\d+))?")
 _SEGMENT_BYTES = 256 * 2**20
 
@@ -42,7 +43,7 @@ class Checkpoints:
         """The checkpoint of that name, or else the newest, preferring one whose replay was saved in full."""
         kept = self.all()
         if name is None:
-            return max(reversed(kept), key=lambda path: (path / _REPLAY).exists(), default=None)
+            return max(reversed(kept), key=_is_whole, default=None)
         by_name = {path.name: path for path in kept}
         wanted = f"step-{int(name):010d}" if name.isdecimal() else Path(name).name.lower()
         if wanted not in by_name:
@@ -55,6 +56,8 @@ class Checkpoints:
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
         archive.save(partial / _STATE, "checkpoint", CHECKPOINT_FORMAT, state)
+        if not buffers and any(map(_is_whole, self.all())):
+            (partial / _NO_REPLAY).touch()
         same_step = [_NAME.fullmatch(path.name) for path in self.folder.glob(f"step-{steps:010d}*")]
         repeat = max((int(match[2] or 1) for match in same_step if match and int(match[1]) == steps), default=0)
         path = partial.rename(self.folder / (f"step-{steps:010d}" + (f"-{repeat + 1}" if repeat else "")))
@@ -105,6 +108,10 @@ class Checkpoints:
     def later_than(self, path: Path | None) -> list[Path]:
         kept = self.all()
         return kept[kept.index(path) + 1 :] if path else kept
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    return (checkpoint / _REPLAY).exists() or (checkpoint / _NO_REPLAY).exists()
 
 
 def _segment_name(name: str, segment: dict[str, Any]) -> str:

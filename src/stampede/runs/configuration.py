@@ -51,8 +51,8 @@ def resolve(layers: Sequence[Mapping[str, Any]]) -> Config:
     for layer in layers:
         values = merge(values, _with_rules(layer, game if layer.get("env") == given["env"] else None))
     values["preset"] = preset
-    if "workers" not in given and str(values.get("runtime")).strip().lower() != "local":
-        values["workers"] = usable_cores()
+    if "workers" not in given:
+        values["workers"] = usual_workers(values.get("runtime"))
     config = Config.read(values)
     return config.model_copy(
         update={
@@ -60,6 +60,10 @@ def resolve(layers: Sequence[Mapping[str, Any]]) -> Config:
             "actors": max(config.actors, config.min_actors_per_worker * config.workers),
         }
     )
+
+
+def usual_workers(runtime: Any) -> int:
+    return {"local": 1, "cluster": 0}.get(str(runtime).strip().lower(), usable_cores())
 
 
 def _with_rules(layer: Mapping[str, Any], game: GameName | None) -> Mapping[str, Any]:

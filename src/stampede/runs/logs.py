@@ -14,13 +14,16 @@ from tensorboardX.record_writer import RecordWriter
 
 
 class Table:
-    """A CSV file that grows by whole rows."""
+    """A CSV file that grows by whole rows. One that exists keeps the columns that it has."""
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
         self._columns = columns
         self._file = path.open("ab", buffering=0)
         if self.size == 0:
             self._write([columns])
+        else:
+            with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+                self._columns = next(csv.reader(file))
 
     @property
     def size(self) -> int:

@@ -14,7 +14,8 @@ from stampede.networks.network import Network
 from stampede.runtimes.optimizers import clip_scale, fused_step, learning_rate, torch_step
 from stampede.runtimes.parameters import FlatWeights, SharedParameters
 from stampede.runtimes.tally import Tally
-from stampede.runtimes.trailing import Trail, TrailingCopy
+from stampede.runtimes.trail import Trail
+from stampede.runtimes.trailing import TrailingCopy
 from stampede.settings.config import Optimizer
 
 
@@ -54,18 +55,9 @@ class Learner:
 
     def apply(self, loss: Tensor, follow: bool) -> None:
         """Update the shared weights. With `follow`, the private ones move with them."""
-        loss.backward()
-        norm = self._gradient_norm()
-        if not math.isfinite(norm):
-            raise TrainingError(
-                f"The gradient was {norm} at step {self.tally.steps:,}, and was not applied. "
-                "Check the environment's rewards and observations, or lower optimizer.lr."
-            )
-        settings, count = self._settings, self.tally.updates + 1
-        rate = learning_rate(settings, self.tally.steps, self._horizon)
-        self._step(clip_scale(settings, norm), rate, count, follow)
+        scale, count = self._backward(loss), self.tally.updates + 1
+        self._step(scale, learning_rate(self._settings, self.tally.steps, self._horizon), count, follow)
         self.tally.add_update()
-        self.tally.record("gradient_norm", norm)
         if follow:
             self.version = count
             self.own.changed()
@@ -73,6 +65,18 @@ class Learner:
 
     def publish(self) -> None:
         """Bring the shared copy up to date, where it is not the one being updated."""
+
+    def _backward(self, loss: Tensor) -> float:
+        """Take the gradient, and return the factor that clips it."""
+        loss.backward()
+        norm = self._gradient_norm()
+        if not math.isfinite(norm):
+            raise TrainingError(
+                f"The gradient was {norm} at step {self.tally.steps:,}, and was not applied. "
+                "Check the environment's rewards and observations, or lower optimizer.lr."
+            )
+        self.tally.record("gradient_norm", norm)
+        return clip_scale(self._settings, norm)
 
     def _gradient_norm(self) -> float:
         return kernels.norm(self.own.gradients.numpy())

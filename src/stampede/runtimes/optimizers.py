@@ -1,13 +1,17 @@
 """One optimiser step on flat vectors: by fused kernels on the CPU, and by torch on any other device."""
 
+from __future__ import annotations
+
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from stampede.kernels import optimizers as kernels
 from stampede.settings.config import Optimizer
+
+if TYPE_CHECKING:  # the parameter server does without torch
+    from torch import Tensor
 
 
 class _AdamScalars(NamedTuple):

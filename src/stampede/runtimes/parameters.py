@@ -43,6 +43,11 @@ class FlatWeights(Generic[Module]):
             self.network.weights_changed()
 
 
+def frozen(network: Network) -> Network:
+    """Make a network that will not be trained as quick as it can be."""
+    return FlatWeights(network, trained=False).network
+
+
 class SharedParameters:
     """Weights and optimiser moments, which workers update without locks, and the copies that trail them."""
 

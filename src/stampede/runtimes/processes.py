@@ -29,6 +29,10 @@ _WORKER_ENVIRONMENT = {
 }
 
 
+class WorkerLostError(TrainingError):
+    """A worker died or hung, as opposed to raising an error."""
+
+
 @contextlib.contextmanager
 def _spawning() -> Iterator[None]:
     """Children started here use one thread, ignore Ctrl-C, and do not rerun the user's script.
@@ -113,7 +117,7 @@ class ProcessCrew(Crew):
         if code is not None and code < 0:
             cause = f"was killed by {signal.Signals(-code).name}"
             cause += ", perhaps because memory ran out" if code == -9 else ""
-        raise TrainingError(f"Worker {number} {cause}.") from None
+        raise WorkerLostError(f"Worker {number} {cause}.") from None
 
     def _check_pulses(self) -> None:
         """Only time that the supervisor itself saw pass counts, so a laptop's sleep is no hang."""
@@ -123,7 +127,7 @@ class ProcessCrew(Crew):
         # A worker that has not begun may be compiling, or waiting for a slow disk.
         hung = np.flatnonzero(self._silences > self._job.patience + np.where(pulses == 0, 600, 0))
         if len(hung):
-            raise TrainingError(
+            raise WorkerLostError(
                 f"Worker {hung[0]} has done nothing for {self._silences[hung[0]]:.0f} s and seems to hang. "
                 "If its steps are meant to be that slow, raise the setting 'patience'."
             )

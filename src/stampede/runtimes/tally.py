@@ -8,22 +8,32 @@ import numpy as np
 from stampede.shared import SharedArrays
 
 _STEPS, _UPDATES, _BEATS = range(3)
-_HOLD, _FINISHING = range(2)
+_HOLD, _FINISHING, _BUDGET = range(3)
+_UNLIMITED = 2**62
 _ROW = 16  # eight-byte words in a cache line, on any processor
 
 
 class Tally:
     def __init__(self, workers: int, metrics: Sequence[str], budget: int | None) -> None:
         self.metrics = {name: 2 * index for index, name in enumerate(metrics)}
-        self.budget = budget
         self.row = workers  # the last row is the supervisor's, and holds what a checkpoint restored
         self._shared = SharedArrays(
             {
                 "counts": ((workers + 1, _ROW), np.int64),
                 "sums": ((workers + 1, 2 * len(metrics) + _ROW), np.float64),
-                "control": ((2,), np.int64),
+                "control": ((3,), np.int64),
             }
         )
+        self.budget = budget
+
+    @property
+    def budget(self) -> int | None:
+        budget = int(self._shared["control"][_BUDGET])
+        return None if budget == _UNLIMITED else budget
+
+    @budget.setter
+    def budget(self, steps: int | None) -> None:
+        self._shared["control"][_BUDGET] = _UNLIMITED if steps is None else steps
 
     @property
     def steps(self) -> int:
@@ -32,6 +42,21 @@ class Tally:
     @property
     def updates(self) -> int:
         return sum(self._shared["counts"][:, _UPDATES].tolist())
+
+    @property
+    def own_steps(self) -> int:
+        """Those of this machine's workers, in this session."""
+        return sum(self._shared["counts"][:-1, _STEPS].tolist())
+
+    @property
+    def own_updates(self) -> int:
+        return sum(self._shared["counts"][:-1, _UPDATES].tolist())
+
+    def set_elsewhere(self, *, steps: int | None = None, updates: int | None = None) -> None:
+        """Set what other machines and earlier sessions add to the totals."""
+        for column, count in (_STEPS, steps), (_UPDATES, updates):
+            if count is not None:
+                self._shared["counts"][-1, column] = count
 
     def add_steps(self, count: int) -> None:
         self._shared["counts"][self.row, _STEPS] += count
@@ -82,11 +107,11 @@ class Tally:
     @property
     def is_open(self) -> bool:
         """Whether new work may begin."""
-        return not self.hold and (self.budget is None or self.steps < self.budget)
+        return not self.hold and self.steps < int(self._shared["control"][_BUDGET])
 
     def state(self) -> dict[str, Any]:
         return {"steps": self.steps, "updates": self.updates, "sums": self.sums()}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self._shared["counts"][-1, [_STEPS, _UPDATES]] = state["steps"], state["updates"]
+        self.set_elsewhere(steps=int(state["steps"]), updates=int(state["updates"]))
         self._shared["sums"][-1] = state["sums"]

@@ -1,7 +1,6 @@
 """Copies that trail the shared weights: the target network, and the moving average."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 
@@ -9,31 +8,7 @@ from stampede.kernels.ordering import observe, publish
 from stampede.networks.network import Network
 from stampede.runtimes.parameters import FlatWeights, SharedParameters
 from stampede.runtimes.tally import Tally
-
-_MIXES_PER_SPAN = 25  # mixing after every update would cost as much as the optimiser
-
-
-@dataclass(frozen=True)
-class Trail:
-    """When a shared copy moves towards the weights, and how far."""
-
-    name: str  # in `SharedParameters`
-    every: int
-    unit: str = "updates"  # or "steps"
-    first_step: int = 0  # steps count from here
-    span: int = 1  # the moves that it averages over; 1 is a plain copy
-
-    @classmethod
-    def average(cls, updates: int) -> "Trail":
-        every = max(updates // _MIXES_PER_SPAN, 1)
-        return cls("average", every, span=updates // every)
-
-    def number(self, tally: Tally) -> int:
-        return (tally.updates if self.unit == "updates" else tally.steps - self.first_step) // self.every
-
-    def share(self, number: int) -> float:
-        """An average starts short, so that it soon forgets the initial weights."""
-        return 1 / min(self.span, 1 + number / 8)
+from stampede.runtimes.trail import Trail
 
 
 class TrailingCopy:
@@ -46,7 +21,8 @@ class TrailingCopy:
         self._shared_number, self._number = shared[f"{trail.name}_number"], -1
 
     def follow(self, update_shared_weights: Callable[[], None]) -> None:
-        if self._leads and (due := self._trail.number(self._tally)) > self._shared_number[0]:
+        due = self._trail.number(self._tally.steps, self._tally.updates) if self._leads else 0
+        if due > self._shared_number[0]:
             update_shared_weights()
             if self._trail.span == 1:
                 self._copy.copy_(self._weights)

@@ -79,6 +79,8 @@ class Worker:
 class Crew(ABC):
     """The workers of a run, as its supervisor sees them."""
 
+    columns: tuple[str, ...] = ()  # of `scalars`
+
     @abstractmethod
     def start(self, job: Job, states: list[Any] | None, receive: Send) -> None: ...
 
@@ -92,6 +94,14 @@ class Crew(ABC):
 
         While `finishing()` is true, pending evaluations are played to the end.
         """
+
+    def pause(self) -> list[Any]:
+        """`hold`, for a checkpoint after which the run goes on."""
+        return self.hold(finishing=lambda: False)
+
+    def scalars(self) -> dict[str, float | None]:
+        """The runtime's own metrics since it was last asked."""
+        return {}
 
     @abstractmethod
     def close(self) -> None: ...

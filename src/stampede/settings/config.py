@@ -6,11 +6,13 @@ from pydantic import Field, model_validator
 
 from stampede.settings.atari import Atari
 from stampede.settings.base import Count, Decay, Integer, Positive, Section, Share, Weight, Whole
+from stampede.settings.cluster import Cluster
 from stampede.settings.exploration import Exploration, Selection
 from stampede.settings.guidance import Advising, Demonstrating, Transfer
 from stampede.settings.past import Imitation, Refreshing
 
 CONFIG_FORMAT = 1
+MOST_WORKERS = 1024
 
 Width = Annotated[Integer, Field(ge=1, le=4096)]
 Filter = Annotated[list[Annotated[Integer, Field(ge=1, le=512)]], Field(min_length=3, max_length=3)]
@@ -147,10 +149,10 @@ class Config(Section):
     """An Atari game, a Gymnasium id, or module:factory."""
     preset: str = "fast"
     """Supplies every setting that is not given."""
-    runtime: Literal["local", "hogwild", "batched"] = "hogwild"
+    runtime: Literal["local", "hogwild", "batched", "cluster"] = "hogwild"
     """Where acting and learning run."""
-    workers: Integer = Field(default=1, ge=1, le=1024)
-    """Processes; by default one for each usable core."""
+    workers: Integer = Field(default=1, ge=0, le=MOST_WORKERS)
+    """Processes; by default one for each usable core. On a cluster, 0 takes all that are there or join."""
     device: Literal["cpu", "cuda", "mps", "auto"] = "cpu"
     """Where the `batched` runtime keeps the network."""
     seed: Integer = Field(default=0, ge=0, lt=2**63)
@@ -185,12 +187,15 @@ class Config(Section):
     demos: Demonstrating = Demonstrating()
     adviser: Advising = Advising()
     batched: Batched = Batched()
+    cluster: Cluster = Cluster()
     evaluation: Evaluating = Evaluating()
     log: Log = Log()
     checkpoints: Checkpoints = Checkpoints()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.workers == 0 and self.runtime != "cluster":
+            raise ValueError("The setting 'workers' cannot be 0, except on a cluster")
         if self.runtime == "local" and self.workers > 1:
             raise ValueError("The local runtime is one process. For more workers, add --runtime hogwild")
         if self.device in ("cuda", "mps") and self.runtime != "batched":

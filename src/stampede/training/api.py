@@ -12,7 +12,7 @@ from stampede.errors import InputError
 from stampede.reports.progress import open_progress
 from stampede.runs import archive
 from stampede.runs.checkpoints import Checkpoints
-from stampede.runs.configuration import BUDGET, read_config_file, resolve
+from stampede.runs.configuration import BUDGET, read_config_file, resolve, usual_workers
 from stampede.runs.folder import CONFIG, RunFolder, check_is_free
 from stampede.settings.config import Config
 from stampede.settings.tables import tidy
@@ -47,6 +47,7 @@ def train(
     demos: PathLike | None = None,
     adviser: PathLike | None = None,
     teacher: PathLike | None = None,
+    address: str | None = None,
     progress: bool = True,
 ) -> Run:
     """Train an agent, stopping at the first of `steps`, `seconds` and `until_score`.
@@ -59,7 +60,7 @@ def train(
         steps: summed over actors. With no budget at all, the preset's applies.
         seconds: of training, from the first step.
         until_score: the mean raw score of the last 10 training games, or of one for each actor if more.
-        runtime: `local`, `hogwild` or `batched`; the preset's by default.
+        runtime: `local`, `hogwild`, `batched` or `cluster`; the preset's by default.
         workers: processes; one for each usable core by default.
         device: `cpu`, `cuda`, `mps` or `auto`, for the `batched` runtime.
         protocol: `classic` or `machado`, for Atari.
@@ -69,6 +70,7 @@ def train(
         demos: recorded games for demonstration workers.
         adviser: a policy that gives advice and shapes rewards.
         teacher: a policy that picks the actions of LiDER's refresher.
+        address: HOST:PORT of a Ray cluster's head. Without it, the `cluster` runtime starts a private Ray.
         progress: whether to report on standard error.
     """
     started_at = time.monotonic()
@@ -92,7 +94,7 @@ def train(
     folder = None if out is None else Path(out)
     if folder is not None:
         check_is_free(folder)
-    return run_session(_bounded(resolved), task, folder, open_progress(progress), started_at)
+    return run_session(_bounded(resolved), task, folder, address, open_progress(progress), started_at)
 
 
 def resume(
@@ -105,6 +107,8 @@ def resume(
     workers: int | None = None,
     device: str | None = None,
     env: str | Factory | None = None,
+    runtime: str | None = None,
+    address: str | None = None,
     progress: bool = True,
 ) -> Run:
     """Continue a run from a checkpoint. Any budget given here replaces the run's own.
@@ -118,6 +122,8 @@ def resume(
         workers: processes; as many as before by default.
         device: as for `train`.
         env: the environment again, which is needed if it was `module:factory` or a function.
+        runtime: moves the run between `local`, `hogwild` and `cluster`.
+        address: as for `train`. A run never stores it.
         progress: whether to report on standard error.
     """
     started_at, path = time.monotonic(), Path(run)
@@ -126,7 +132,8 @@ def resume(
     stored = read_config_file(path / CONFIG)
     budget = _given(steps=steps, seconds=seconds, until_score=until_score)
     kept = {key: value for key, value in stored.items() if not (budget and key in BUDGET)}
-    config = Config.read({**kept, **budget, **_given(workers=workers, device=device)})
+    moved = _moved(str(stored.get("runtime")), runtime)
+    config = Config.read({**kept, **budget, **moved, **_given(workers=workers, device=device)})
     task = choose_task(config.env, config.atari, env)
     with contextlib.closing(RunFolder(path)) as folder:
         checkpoints = Checkpoints(path)
@@ -139,8 +146,15 @@ def resume(
                 config = config.model_copy(update={"seconds": elapsed + config.seconds})
             _check_has_budget(_bounded(config), done, elapsed, reached and not budget)
         return run_session(
-            _bounded(config), task, Resumption(folder, chosen, state), open_progress(progress), started_at
+            _bounded(config), task, Resumption(folder, chosen, state), address, open_progress(progress), started_at
         )
+
+
+def _moved(stored: str, wanted: str | None) -> dict[str, Any]:
+    runtimes = {stored.lower(), (wanted or stored).strip().lower()}
+    if len(runtimes) > 1 and "batched" in runtimes:
+        raise InputError("A run cannot move to or from the batched runtime. Start a new one from it with --init.")
+    return {"runtime": wanted, "workers": usual_workers(wanted)} if len(runtimes) > 1 else {}
 
 
 def _bounded(config: Config) -> Config:

@@ -1,4 +1,4 @@
-"""Checks a config against its environment, algorithm and machine, and builds what workers share."""
+"""Checks a config against its environment, algorithm and machine, and plans the run."""
 
 import contextlib
 from collections.abc import Callable
@@ -14,25 +14,20 @@ from stampede.envs.bookmarks import first_bookmark
 from stampede.envs.task import Interface, Task, median_image
 from stampede.errors import InputError
 from stampede.networks.transfer import copy_layers
-from stampede.replay.buffer import FrameFormat
-from stampede.roles import adviser, demonstrator, imitator, refresher
-from stampede.roles.casting import Casting, rollout_layout
+from stampede.roles.casting import Casting, Plan
 from stampede.roles.placement import Placement
 from stampede.runs.policy import blueprint_for
-from stampede.runtimes.channel import Channel
-from stampede.runtimes.parameters import FlatWeights, SharedParameters
-from stampede.runtimes.tally import Tally
-from stampede.runtimes.trailing import Trail
+from stampede.runtimes.parameters import FlatWeights
+from stampede.runtimes.trail import Trail
 from stampede.settings.config import Config, Replay
-from stampede.training.buffers import build_past, build_replay, memory_left
 from stampede.training.guides import open_guides, open_initial
-
-_VECTORS_PER_WORKER = 4  # weights, gradients, a target network and an average
-_SHARED_VECTORS = 6
+from stampede.training.housing import house
 
 
 @dataclass(frozen=True)
 class Assembly:
+    plan: Plan
+    frames: np.ndarray  # from random play
     casting: Casting
     spare: FlatWeights  # the supervisor's own network, for writing policy files
 
@@ -65,20 +60,6 @@ def _check_companions(config: Config, name: str, algorithm: type[Algorithm]) -> 
             raise InputError(f"{what} needs a policy gradient, and '{name}' learns Q values. Try --preset async-ppo.")
         if config.network.lstm and what != "--adviser":
             raise InputError(f"{what} learns from steps without their recurrent state; set network.lstm=0.")
-
-
-def _metrics(config: Config, algorithm: type[Algorithm]) -> list[str]:
-    optional = [
-        (algorithm.head == "q", ["chosen_q"]),
-        (config.runtime == "batched", ["prediction_batch", "training_queue"]),
-        (config.imitation, imitator.METRICS),
-        (config.refresher and not config.refresher.one_buffer, imitator.METRICS_WITH_R),
-        (config.refresher, refresher.METRICS),
-        (config.demos.path, demonstrator.METRICS),
-        (config.adviser.policy, adviser.METRICS),
-    ]
-    usual = [*algorithm.metrics, "gradient_norm", "policy_lag", "epsilon", "sparse_share"]
-    return usual + [name for is_used, names in optional if is_used for name in names]
 
 
 def _first_bookmark(config: Config, task: Task, saved: dict[str, Any] | None) -> np.ndarray:
@@ -115,22 +96,9 @@ def assemble(
     guides, bookmark = open_guides(config, interface, note), _first_bookmark(config, task, saved)
 
     trails = [Trail.average(config.optimizer.average)] if config.optimizer.average else []
-    has_target = isinstance(settings, TargetSettings) and settings.target_every > 0
-    if has_target:
+    if isinstance(settings, TargetSettings) and settings.target_every > 0:
         trails.append(Trail("target", settings.target_every, settings.target_unit, config.warmup))
-    capacity = max(config.batched.queue // config.actors, 1) + 1 if config.runtime == "batched" else 1
-    rollout_bytes = (blueprint.usual_observation().nbytes + bookmark.size) * (config.rollout + 1) * config.actors
-    vectors = _VECTORS_PER_WORKER * len(placement.seats) + _SHARED_VECTORS
-    # Learning copies a rollout, and the dense path turns its bytes into floats.
-    memory = memory_left(rollout_bytes * (capacity + 5) + vectors * spare.weights.nbytes)
-    layout = FrameFormat(
-        blueprint.shape, interface.stack, bool(interface.atari and interface.atari.zero_fill), reference
-    )
-    channels = [
-        Channel(rollout_layout(config, interface, len(group), bookmark.size), len(interface.actions), capacity)
-        for group in (placement.groups if config.runtime == "batched" else [])
-    ]
-    casting = Casting(
+    plan = Plan(
         config=config,
         task=task,
         interface=interface,
@@ -138,18 +106,12 @@ def assemble(
         algorithm=algorithm,
         algorithm_settings=settings,
         trails=trails,
-        placement=placement,
-        parameters=SharedParameters(spare.weights.numpy(), config.optimizer, has_target),
-        replay=build_replay(config, layout, frames, memory),
-        past=build_past(config, layout, frames, bookmark, memory),
         guides=guides,
-        channels=channels,
-        tally=Tally(len(placement.seats), _metrics(config, algorithm), config.steps),
         reference=reference,
         first_bookmark=bookmark,
         first_step=saved["tally"]["steps"] if saved else 0,
     )
-    return Assembly(casting, spare)
+    return Assembly(plan, frames, house(plan, frames, placement, spare.weights.numpy()), spare)
 
 
 def available_device(wanted: str) -> str:

@@ -11,6 +11,7 @@ from stampede.roles.messages import Evaluated, Game
 from stampede.runs.logs import Events, Table
 from stampede.runs.policy import BEST, LATEST, PolicyCard, load_policy, save_policy
 from stampede.runtimes.optimizers import learning_rate
+from stampede.runtimes.worker import Crew
 from stampede.settings.exploration import Selection
 from stampede.training.assembly import Assembly
 
@@ -25,10 +26,11 @@ _EPOCH_COLUMNS = "step", "epoch", "train_cnt", "avg_reward", "avg_q", "epsilon",
 
 
 class Journal:
-    def __init__(self, folder: Path, assembly: Assembly, state: dict[str, Any] | None) -> None:
+    def __init__(self, folder: Path, assembly: Assembly, crew: Crew, state: dict[str, Any] | None) -> None:
         self._folder, self._casting, self._spare = folder, assembly.casting, assembly.spare
         self._config, self._tally = self._casting.config, self._casting.tally
-        state = state or {}
+        self._crew, state = crew, state or {}
+        self._running_reward: float | None = state.get("running_reward")
         self.games: int = state.get("games", 0)
         self._recent: deque[float] = deque(state.get("recent", []), maxlen=max(10, self._config.actors))
         self._last_row = state.get("last_row") or {"steps": 0, "updates": 0, "seconds": 0.0, "sums": self._tally.sums()}
@@ -38,6 +40,7 @@ class Journal:
         columns = ["steps", "frames", "seconds", "updates", "games", "score", "steps_per_second"]
         columns += ["updates_per_step", "learning_rate", *self._tally.metrics]
         columns += ["replay_size", "replay_bytes"] if self._casting.buffers else []
+        columns += ["running_reward", *crew.columns]
         wanted: dict[str, Any] = {"metrics.csv": columns, "games.csv": _GAME_COLUMNS}
         if self._config.evaluation.every:
             wanted["evaluations.csv"] = _EVALUATION_COLUMNS
@@ -60,6 +63,8 @@ class Journal:
     def add_game(self, game: Game, seconds: float) -> None:
         self.games += 1
         self._recent.append(game.score)
+        earlier = game.score if self._running_reward is None else self._running_reward
+        self._running_reward = 0.99 * earlier + 0.01 * game.score
         self._epoch["score"] += game.score
         self._epoch["games"] += 1
         row = {"actor": game.actor, "score": game.score, "game_steps": game.length, "truncated": int(game.truncated)}
@@ -87,10 +92,12 @@ class Journal:
             "games": self.games,
             "score": self.score,
             "steps_per_second": (steps - last["steps"]) / max(seconds - last["seconds"], 1e-9),
-            "updates_per_step": (updates - last["updates"]) / (steps - last["steps"]),
+            "updates_per_step": max(updates - last["updates"], 0) / (steps - last["steps"]),
             "learning_rate": learning_rate(self._config.optimizer, steps, self._config.horizon),
             **self._tally.means(since=last["sums"]),
             **self._tally.counts(),
+            "running_reward": self._running_reward,
+            **self._crew.scalars(),
         }
         if buffers:
             scalars["replay_size"] = buffers["replay"].size
@@ -154,6 +161,7 @@ class Journal:
         return {
             "games": self.games,
             "recent": list(self._recent),
+            "running_reward": self._running_reward,
             "last_row": self._last_row,
             "epoch": self._epoch,
             "log_sizes": {name: table.size for name, table in self._tables.items()},

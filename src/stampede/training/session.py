@@ -13,20 +13,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stampede.envs.task import Task
-from stampede.errors import TrainingError
+from stampede.errors import InputError, TrainingError
 from stampede.kernels.compiler import on_first_compilation
+from stampede.machine import usable_cores
 from stampede.reports.progress import COMPILING, Progress
 from stampede.roles.placement import Placement, place
 from stampede.runs import archive
 from stampede.runs.checkpoints import Checkpoints
 from stampede.runs.folder import RunFolder
+from stampede.runtimes.cluster.connection import connected
 from stampede.runtimes.local import LocalCrew
 from stampede.runtimes.processes import ProcessCrew
+from stampede.runtimes.worker import Crew
 from stampede.settings.config import Config
 from stampede.training.result import Run
 
 if TYPE_CHECKING:
     from stampede.roles.casting import Casting
+
+_PRELOAD = "stampede.roles.casting"
 
 
 @dataclass(frozen=True)
@@ -37,15 +42,26 @@ class Resumption:
 
 
 def run_session(
-    config: Config, task: Task, where: Path | Resumption | None, progress: Progress, started_at: float
+    config: Config,
+    task: Task,
+    where: Path | Resumption | None,
+    address: str | None,
+    progress: Progress,
+    started_at: float,
 ) -> Run:
     resumption = where if isinstance(where, Resumption) else None
     saved = resumption.state if resumption else None
+    if address is not None and config.runtime != "cluster":
+        raise InputError("An address is for the cluster runtime. Add --runtime cluster.")
     config = _with_device(config)
     placement = place(config)
     with contextlib.ExitStack() as cleanup:
-        crew = LocalCrew() if config.runtime == "local" else ProcessCrew(len(placement.seats), "stampede.roles.casting")
-        cleanup.callback(crew.close)
+        crew: Crew = LocalCrew()
+        if config.runtime == "cluster":
+            cleanup.enter_context(connected(address, config.workers or usable_cores()))
+        elif config.runtime != "local":
+            crew = ProcessCrew(len(placement.seats), _PRELOAD)
+        cleanup.callback(lambda: crew.close())
         cleanup.callback(progress.close)
         from stampede.networks.threads import one_thread
         from stampede.training.assembly import assemble
@@ -55,6 +71,10 @@ def run_session(
         cleanup.enter_context(on_first_compilation(lambda: progress.note(COMPILING)))
         assembly = assemble(config, task, placement, saved, progress.note)
         config = assembly.casting.config
+        if config.runtime == "cluster":
+            from stampede.training.machines import cluster_crew
+
+            crew = cluster_crew(assembly, _PRELOAD, progress.note)
         if isinstance(where, Resumption):
             folder, checkpoints = where.folder, Checkpoints(where.folder.path)
             _restore(where, assembly.casting, checkpoints, progress)
@@ -82,10 +102,12 @@ def _with_device(config: Config) -> Config:
 
 def _introduce(casting: "Casting", placement: Placement, folder: Path, progress: Progress) -> None:
     config, workers = casting.config, len(placement.seats)
+    actors = f"{config.actors} actor{'s' * (config.actors > 1)}"
+    crew = f"{actors} in {workers} {config.runtime} worker{'s' * (workers > 1)} on {config.device}"
     progress.note(
         f"{'Resuming' if casting.first_step else 'Training'} {casting.interface.name} with preset {config.preset}: "
-        f"{config.actors} actor{'s' * (config.actors > 1)} in {workers} {config.runtime} worker{'s' * (workers > 1)} "
-        f"on {config.device}, protocol {casting.interface.protocol}, in {folder}"
+        f"{f'a cluster in {config.cluster.mode} mode' if config.runtime == 'cluster' else crew}, "
+        f"protocol {casting.interface.protocol}, in {folder}"
     )
     if config.atari and config.atari.skip == 1 and "noframeskip" in config.env.lower():
         progress.note(
@@ -107,7 +129,10 @@ def _restore(resumption: Resumption, casting: "Casting", checkpoints: Checkpoint
             casting.tally.load_state(state["tally"])
             log_sizes = state["journal"]["log_sizes"]
             emulator = state["compatibility"]["version of ale-py"]
-        if casting.config.refresher and emulator not in (None, version("ale-py")):
+            runtime = state["compatibility"]["number of workers"][0]
+        if "cluster" in (runtime, casting.config.runtime):
+            progress.note("A cluster's games and buffers stay on its machines, so the run goes on with fresh ones.")
+        elif casting.config.refresher and emulator not in (None, version("ale-py")):
             progress.note("Another version of ale-py took the refresher's snapshots, so its buffers start empty.")
         elif casting.buffers and not checkpoints.load_buffers(checkpoint, casting.buffers):
             progress.note("The save was cut short before the replay, which therefore starts empty.")

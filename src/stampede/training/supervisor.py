@@ -30,7 +30,7 @@ class Supervisor:
         self._folder, self._crew, self._checkpoints, self._progress = folder, crew, checkpoints, progress
         self._casting = assembly.casting
         self._config, self._tally = self._casting.config, self._casting.tally
-        self._journal = Journal(folder, assembly, saved["journal"] if saved else None)
+        self._journal = Journal(folder, assembly, crew, saved["journal"] if saved else None)
         self._earlier_seconds: float = saved["seconds"] if saved else 0.0
         self._worker_states = self._usable_states(saved) if saved else None
         self._first_step_at: float | None = None
@@ -79,7 +79,7 @@ class Supervisor:
                         self._progress.update(self._status)
                     is_due = bool(settings.steps) and tally.steps // settings.steps > saved_steps // settings.steps
                     if (is_due or self._session_seconds >= next_save) and not self._spent_budget():
-                        self._save(self._crew.hold(finishing=lambda: False))
+                        self._save(self._crew.pause())
                         saved_steps, next_save = tally.steps, self._session_seconds + settings.seconds
                         tally.set_hold(0)
                 stopped_at = tally.steps - casting.first_step, self._session_seconds

@@ -1,0 +1,103 @@
+"""Joins the user's Ray cluster, or starts a private Ray on this machine."""
+
+import contextlib
+import logging
+import os
+import re
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from stampede.errors import InputError, TrainingError
+from stampede.extras import require
+
+_ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):(\d{1,5})")
+_CONNECT_SECONDS = 5
+_OBJECT_STORE_BYTES = 2**30
+
+# Ray reads these once, when it is imported.
+_DEFAULTS = {"RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0"}
+_SHORT_WAITS = {"RAY_NUM_REDIS_GET_RETRIES": "2", "RAY_gcs_server_request_timeout_seconds": "15"}
+_QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
+
+
+@contextlib.contextmanager
+def connected(address: str | None, cores: int) -> Iterator[None]:
+    """A connection that the caller's program already has is used, and left open."""
+    for name, value in (_DEFAULTS | (_SHORT_WAITS if address is not None else {})).items():
+        os.environ.setdefault(name, value)
+    ray = require("ray", "cluster", "The cluster runtime")
+    if ray.is_initialized():
+        if address is not None and address.strip() != ray.get_runtime_context().gcs_address:
+            raise InputError(
+                "This program is already connected to another Ray. Call ray.shutdown(), or give no address."
+            )
+        yield
+        return
+    with contextlib.ExitStack() as cleanup:
+        with _keeping_sigterm():
+            if address is None:
+                # Ray's sockets go here, and the path of a socket must be short.
+                folder = tempfile.TemporaryDirectory(dir="/tmp" if os.name == "posix" else None, prefix="ray-")
+                cleanup.enter_context(folder)
+                cleanup.callback(_shut_down, ray)
+                _start(ray, cores, folder.name)
+            else:
+                cleanup.callback(_shut_down, ray)
+                _join(ray, address.strip())
+        yield
+
+
+@contextlib.contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray installs a handler of its own when it connects, and resets it when it leaves."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+def _shut_down(ray: Any) -> None:
+    with _keeping_sigterm():
+        ray.shutdown()
+
+
+def _start(ray: Any, cores: int, folder: str) -> None:
+    # The switch by which Ray stays on the loopback interface on macOS and Windows.
+    loopback = mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    try:
+        with loopback, mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+            ray.init(
+                "local", num_cpus=cores, num_gpus=0, include_dashboard=False,
+                object_store_memory=_OBJECT_STORE_BYTES, _temp_dir=folder, **_QUIET,
+            )  # fmt: skip
+    except Exception as error:
+        raise TrainingError(f"Ray could not start: {error}") from error
+
+
+def _join(ray: Any, address: str) -> None:
+    match = _ADDRESS.fullmatch(address)
+    if match is None or int(match[2]) > 65535:
+        raise InputError(f"The address '{address[:100]}' should read HOST:PORT, as `ray start --head` prints it.")
+    try:
+        socket.create_connection((match[1].strip("[]"), int(match[2])), _CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Nothing answers at {address} ({cause}). Is `ray start --head` running there?") from None
+    try:
+        ray.init(address, **_QUIET)
+    except ray.exceptions.AuthenticationError:
+        raise InputError(
+            f"This machine has no token that the cluster at {address} accepts. Copy ~/.ray/auth_token from the "
+            "head, and start every node with RAY_AUTH_MODE=token."
+        ) from None
+    except (ConnectionError, RuntimeError) as error:
+        cause = " ".join(str(error.__cause__ or error).split())
+        hint = "Check the port, and run this on a machine that has joined the cluster with `ray start`"
+        raise InputError(f"Cannot join a Ray cluster at {address}. {cause if 'ersion' in cause else hint}.") from None

@@ -1,0 +1,156 @@
+"""A host is the Ray actor that runs one machine's workers, and speaks for them to the server and the supervisor."""
+
+import pickle
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stampede.errors import InputError, TrainingError
+from stampede.runtimes.cluster.exchange import ChangeExchange, Exchange, GradientExchange, Server
+from stampede.runtimes.cluster.outbox import Outbox
+from stampede.runtimes.parameters import SharedParameters
+from stampede.runtimes.processes import ProcessCrew, WorkerLostError
+from stampede.runtimes.worker import Job, Ready
+from stampede.settings.cluster import Cluster
+
+# Workers that have lost touch pause, rather than outrun the budget or drift away from the others.
+_OUT_OF_TOUCH_SECONDS = 3.0
+
+
+class Post(NamedTuple):
+    """A host's part in the run."""
+
+    number: int
+    workers: int
+    first_actor: int
+    actors: int
+
+
+class Outfit(NamedTuple):
+    """What a machine's workers share."""
+
+    job: Job
+    parameters: SharedParameters
+    outbox: Outbox | None
+
+
+class Kit(NamedTuple):
+    """The same for every host."""
+
+    settings: Cluster
+    preload: str
+    search_path: list[str]  # the supervisor's, for the user's own modules
+    outfitter: bytes  # a pickled function from a `Post` to an `Outfit`
+
+
+class Orders(NamedTuple):
+    steps_elsewhere: int
+    step_limit: int | None  # of the run's steps, as this host counts them
+    machines: int
+    messages_received: int
+    stop: bool
+    server: Server | None  # if it has been replaced
+
+
+class Report(NamedTuple):
+    """All counts are totals since the host started."""
+
+    steps: int = 0
+    sums: np.ndarray | float = 0.0
+    traffic: dict[str, int] = {}  # noqa: RUF012
+    generation: int = -1
+    updates: int = 0
+    messages: list[Any] = []  # noqa: RUF012
+    is_ready: bool = False
+    is_done: bool = False
+    failure: TrainingError | None = None
+
+
+class Host:
+    def __init__(self, kit: Kit, post: Post, server: Server) -> None:
+        self._kit, self._post, self._server = kit, post, server
+        self._orders, self._ordered_at = Orders(0, 0, 1, 0, False, None), time.monotonic()
+        self._exchange: Exchange | None = None
+        self._messages: list[Any] = []
+        self._forgotten = self._ready_workers = 0
+        self._has_settled = self._is_done = False
+        self._failure: TrainingError | None = None
+        self._in_thread(self._run_workers)
+
+    def report(self, orders: Orders) -> Report:
+        self._orders, self._ordered_at, self._server = orders, time.monotonic(), orders.server or self._server
+        del self._messages[: orders.messages_received - self._forgotten]
+        self._forgotten, exchange, is_done = orders.messages_received, self._exchange, self._is_done
+        if exchange is None:
+            return Report(messages=self._messages[:], failure=self._failure)
+        exchange.server, exchange.machines = self._server, orders.machines
+        self._obey()
+        is_ready = self._ready_workers == self._post.workers and exchange.generation >= 0
+        counts = self._tally.own_steps, self._tally.sums(), dict(exchange.traffic)
+        return Report(
+            *counts, exchange.generation, exchange.version, self._messages[:], is_ready, is_done, self._failure
+        )
+
+    def _obey(self) -> None:
+        assert self._exchange is not None
+        orders, now = self._orders, time.monotonic()
+        is_in_touch = now - min(self._ordered_at, self._exchange.waiting_since or now) < _OUT_OF_TOUCH_SECONDS
+        self._tally.set_elsewhere(steps=orders.steps_elsewhere)
+        self._tally.budget = orders.step_limit if is_in_touch else 0
+
+    def _in_thread(self, work: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except WorkerLostError as error:
+                self._failure = error
+            except (InputError, TrainingError) as error:
+                self._failure = TrainingError(str(error))
+            except BaseException:
+                self._failure = TrainingError(traceback.format_exc().rstrip())
+
+        threading.Thread(target=guarded, daemon=True).start()
+
+    def _run_workers(self) -> None:
+        sys.path += [folder for folder in self._kit.search_path if folder not in sys.path]
+        crew = ProcessCrew(self._post.workers, self._kit.preload)
+        try:
+            outfit = self._outfit()
+            self._tally = outfit.job.tally
+            self._tally.budget = 0
+            common = self._post.number, self._server, self._kit.settings, outfit.parameters, self._tally
+            self._exchange = GradientExchange(outfit.outbox, *common) if outfit.outbox else ChangeExchange(*common)
+            self._in_thread(self._run_exchange)
+            crew.start(outfit.job, None, self._receive)
+            while not self._orders.stop:
+                crew.advance()
+                self._obey()
+            crew.hold(finishing=lambda: False)
+            self._has_settled = True
+        finally:
+            crew.close()
+
+    def _outfit(self) -> Outfit:
+        try:
+            outfitter: Callable[[Post], Outfit] = pickle.loads(self._kit.outfitter)
+        except ImportError as error:
+            raise InputError(f"{error}. Install the run's own code on every machine.") from None
+        return outfitter(self._post)
+
+    def _run_exchange(self) -> None:
+        assert self._exchange is not None
+        while not self._has_settled:
+            self._exchange.turn()
+        self._exchange.turn(is_last=True)
+        self._is_done = True
+
+    def _receive(self, message: Any) -> None:
+        if isinstance(message, Ready):
+            self._ready_workers += 1
+        else:
+            self._messages.append(message)

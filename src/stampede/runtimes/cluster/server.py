@@ -1,0 +1,137 @@
+"""The parameter server. It needs neither torch nor Ray, so a lost one is quickly replaced."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stampede.kernels.vectors import BLOCK
+from stampede.runtimes.optimizers import fused_step, learning_rate
+from stampede.runtimes.trail import Trail
+from stampede.settings.cluster import Cluster
+from stampede.settings.config import Optimizer
+
+Vectors = dict[str, np.ndarray]  # as `SharedParameters.state` gives them
+
+
+@dataclass(frozen=True)
+class Rules:
+    settings: Cluster
+    optimizer: Optimizer
+    horizon: int
+    trails: list[Trail]
+    sums: bool  # whether the algorithm's loss is a sum over steps, rather than a mean
+
+
+class Push(NamedTuple):
+    host: int
+    number: int  # grows with each of a host's pushes, and stays the same when one is sent again
+    version: int  # the server's update count at the weights that it started from
+    steps: int  # of the whole run
+    count: int  # type: ignore[assignment]  # the updates or gradients that it holds; with 0 it only pulls
+    vectors: Vectors  # "change" or "gradient", and now and then the optimiser's "mean" and "square"
+
+
+class Reply(NamedTuple):
+    weights: np.ndarray
+    updates: int
+    staleness: int
+    was_applied: bool
+
+
+class Copy(NamedTuple):
+    """All that a server holds."""
+
+    vectors: Vectors
+    updates: int
+
+
+def split(vectors: Vectors, shards: int) -> list[Vectors]:
+    """Each shard's part of every vector. Counters go to all."""
+
+    def part(name: str, vector: np.ndarray, shard: int) -> np.ndarray:
+        begin, end = (len(vector) // BLOCK * edge // shards * BLOCK for edge in (shard, shard + 1))
+        return vector if name.endswith("_number") else vector[begin:end]
+
+    return [{name: part(name, vector, shard) for name, vector in vectors.items()} for shard in range(shards)]
+
+
+def join(copies: Sequence[Copy]) -> Copy:
+    vectors = {
+        name: first if name.endswith("_number") else np.concatenate([copy.vectors[name] for copy in copies])
+        for name, first in copies[0].vectors.items()
+    }
+    return Copy(vectors, copies[0].updates)
+
+
+class Shard:
+    """A slice of the weights, with its optimiser state. Its methods run one at a time, on one event loop."""
+
+    def __init__(self, rules: Rules, copy: Copy) -> None:
+        self._rules, self._updates = rules, copy.updates
+        self._vectors = {name: np.array(vector) for name, vector in copy.vectors.items()}
+        self._last: dict[int, tuple[int, int, bool]] = {}  # by host: a push's number, staleness and fate
+        self._hosts: set[int] = set()
+        self._edition = -1
+        self._round: dict[int, Push] = {}
+        self._round_ended = asyncio.Event()
+
+    async def copy(self) -> Copy:
+        return Copy({name: vector.copy() for name, vector in self._vectors.items()}, self._updates)
+
+    async def expect(self, hosts: set[int], edition: int) -> None:
+        """Name the hosts that are at work. Calls may overtake each other, and the highest edition holds."""
+        if edition > self._edition:
+            self._hosts, self._edition = hosts, edition
+            self._end_round_if_whole()
+
+    async def push(self, push: Push) -> Reply:
+        """A push that has been seen before only gets its answer again."""
+        if push.host not in self._last or push.number > self._last[push.host][0]:
+            staleness, bound = max(self._updates - push.version, 0), self._rules.settings.max_staleness
+            is_wanted = push.count > 0 and (bound is None or staleness <= bound)
+            self._last[push.host] = push.number, staleness, is_wanted
+            if is_wanted and self._rules.settings.mode == "sync":
+                self._round[push.host] = push
+                self._end_round_if_whole()
+            elif is_wanted:
+                self._apply([push])
+        while push.host in self._round:
+            await self._round_ended.wait()
+        return Reply(self._vectors["weights"].copy(), self._updates, *self._last[push.host][1:])
+
+    def _end_round_if_whole(self) -> None:
+        if self._round and self._hosts <= self._round.keys():
+            self._apply([self._round.pop(host) for host in sorted(self._round)])
+            self._round_ended.set()
+            self._round_ended = asyncio.Event()
+
+    def _apply(self, pushes: list[Push]) -> None:
+        rules, own, steps = self._rules, self._vectors, max(push.steps for push in pushes)
+        if rules.settings.mode == "combined":
+            (push,) = pushes
+            # Machines that start from the same weights mend the same errors, so the plain sum would overshoot.
+            own["weights"] += (
+                np.float32(min(rules.settings.gain / max(len(self._hosts), 1), 1)) * push.vectors["change"]
+            )
+            for name in push.vectors.keys() - {"change"}:
+                own[name][:] = push.vectors[name]
+            self._updates += push.count
+        else:
+            self._updates += 1
+            gradient: Any = np.sum([push.vectors["gradient"] for push in pushes], 0)
+            scale = 1.0 if rules.sums else 1 / sum(push.count for push in pushes)
+            rate = learning_rate(rules.optimizer, steps, rules.horizon)
+            vectors = own["weights"], own["weights"][:0], gradient, own["mean"], own["square"]
+            fused_step(rules.optimizer, *vectors, scale, rate, self._updates)
+        for trail in rules.trails:
+            self._move(trail, trail.number(steps, self._updates))
+
+    def _move(self, trail: Trail, due: int) -> None:
+        copy, number = self._vectors[trail.name], self._vectors[f"{trail.name}_number"]
+        if due > number[0]:
+            share = 1 - (1 - trail.share(due)) ** int(due - number[0])
+            copy += np.float32(share) * (self._vectors["weights"] - copy)
+            number[0] = due
