@@ -79,7 +79,12 @@ def main() -> int:
     if sys.argv[1:2] == ["test"]:
         set_up("[dev]")
         return test(sys.argv[2:])
-    set_up("[demos,play]")
+    set_up("[demos,play,plot,video]")
+    # These two are large, and wait until they are wanted.
+    if sys.argv[1:2] == ["export"]:
+        set_up("[export]")
+    if any(word.lower() in ("cluster", "--runtime=cluster") or word.startswith("--address") for word in sys.argv):
+        set_up("[cluster]")
     command = [PYTHON, "-m", "stampede", *sys.argv[1:]]
     if os.name != "nt":
         os.execv(PYTHON, command)

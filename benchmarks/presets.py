@@ -17,12 +17,13 @@ from stampede.runs.presets import load_preset, preset_names
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from probes import Catch, greedy_score
 
-# family.py and pong.py show the `-fast` presets on Pong itself.
-PRESETS = [name for name in preset_names() if not name.endswith("fast")]
+# family.py, pong.py and cluster.py show the others on Pong and CartPole themselves.
+PRESETS = [name for name in preset_names() if not name.endswith("fast") and "reinforce" not in name]
 
 
 def shortened(preset: dict[str, Any]) -> dict[str, Any]:
-    settings: dict[str, Any] = {"evaluation.every": 0, "checkpoints.steps": 0}
+    settings: dict[str, Any] = {"log.every": 500, "log.epoch": 0, "checkpoints.steps": 0}
+    settings["evaluation"] = {"every": 2000, "games": 60, "steps": 0, "actions": "greedy", "epsilon": 0}
     if "exploration" in preset:
         settings["exploration.mixture"] = "1:1:0.02:10k"
     if "replay" in preset:
@@ -41,14 +42,14 @@ def teacher(name: str, env: Any, folder: Path, steps: int) -> Path | None:
 
 
 def catch(name: str, folder: Path, seconds: float) -> tuple[Any, ...]:
-    """Train briefly, and go on while the greedy policy still misses."""
-    options = {"preset": name, "settings": shortened(load_preset(name)), "teacher": teacher(name, Catch, folder, 6000)}
-    run = stampede.train(Catch, seconds=seconds / 10, out=folder / "run", progress=False, **options)
-    for _ in range(3):
-        if greedy_score(stampede.load_policy(run), Catch(), 200) >= 0.9:
-            break
-        run = stampede.resume(run, seconds=seconds * 0.3, env=Catch, progress=False)
-    return f"{(greedy_score(stampede.load_policy(run), Catch(), 200) + 1) / 2:.0%}", f"{run.steps:,}"
+    """Train until an evaluation beside training is good enough, and then test that policy on other balls."""
+    run = stampede.train(
+        Catch, preset=name, settings=shortened(load_preset(name)), teacher=teacher(name, Catch, folder, 6000),
+        callback=lambda row: (row["evaluation_score"] or 0) >= 0.98,
+        seconds=seconds, out=folder / "run", progress=False,
+    )  # fmt: skip
+    best = stampede.load_policy(run.path / "best.safetensors")
+    return f"{(greedy_score(best, Catch(), 200) + 1) / 2:.0%}", f"{best.card.steps:,}"
 
 
 def speed(name: str, folder: Path, seconds: float) -> tuple[Any, ...]:
@@ -64,7 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=PRESETS)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
-    parser.add_argument("--seconds", type=float, default=80, help="the most training on Catch")
+    parser.add_argument("--seconds", type=float, default=240, help="the most training on Catch")
     options = parser.parse_args()
     for measure, *columns in (parts[part] for part in options.only):
         header("Preset", *columns)

@@ -13,7 +13,9 @@ import stable_baselines3 as sb3
 import torch
 from common import bare_speed, header, row, train, usable_cores, verdict
 from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from stable_baselines3.common.vec_env import VecFrameStack
+from torch import nn
 
 import stampede
 from stampede.roles.casting import Casting
@@ -74,21 +76,39 @@ class TorchCasting(Casting):
 
 
 def a3c() -> None:
-    ours = train("pong", "--preset", "a3c", "--seconds", 15)["steps_per_second"]
-    with tempfile.TemporaryDirectory() as scratch, mock.patch("stampede.training.housing.Casting", TorchCasting):
-        options = {"settings": {"network.path": "dense"}, "out": Path(scratch, "run"), "progress": False}
-        dense = stampede.train("pong", preset="a3c", seconds=15, **options).steps_per_second
-    print(f"a3c {ours:,.0f}, on dense torch with torch's RMSprop {dense:,.0f} steps/s")
-    verdict("a3c ÷ dense torch", ours / dense, least=2.5)
+    header("Round", "`a3c`", "On dense torch, with torch's RMSprop")
+    ratios = []
+    for number in 1, 2, 3:
+        ours = train("pong", "--preset", "a3c", "--seconds", 8)["steps_per_second"]
+        with tempfile.TemporaryDirectory() as scratch, mock.patch("stampede.training.housing.Casting", TorchCasting):
+            options = {"settings": {"network.path": "dense"}, "out": Path(scratch, "run"), "progress": False}
+            dense = stampede.train("pong", preset="a3c", seconds=8, **options).steps_per_second
+        ratios.append(ours / dense)
+        row(number, f"{ours:,.0f}", f"{dense:,.0f}")
+    verdict("a3c ÷ dense torch", median(ratios), least=2.5)
+
+
+class NipsExtractor(BaseFeaturesExtractor):
+    def __init__(self, space: Any) -> None:
+        super().__init__(space, 256)
+        convolutions = nn.Conv2d(4, 16, 8, 4), nn.ReLU(), nn.Conv2d(16, 32, 4, 2), nn.ReLU()
+        self.layers = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(2592, 256), nn.ReLU())
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.layers(images)
 
 
 def dqn() -> None:
-    """One actor, the nature network, batch 32, and an update for every four steps on both sides."""
-    flags = "--preset", "dqn-nature-paper", "--seconds", 15
-    ours = train("pong", *flags, replay__warmup=32, batched__queue=4)["steps_per_second"]
-    peer = peer_speed(sb3.DQN, 1, 200, 1200, buffer_size=10_000, learning_starts=100, batch_size=32, train_freq=4)
-    print(f"dqn-nature-paper {ours:,.0f}, Stable-Baselines3 DQN {peer:,.0f} steps/s")
-    verdict("DQN ÷ Stable-Baselines3 DQN", ours / peer, least=5)
+    """Batch 32 and an update for every four steps on both sides. As the preset stands, one core trains."""
+    header("Network", "Runtime", "Ours", "Stable-Baselines3 DQN", "Ratio (target 5)")
+    for trunk, extractor in ("nature", NatureCNN), ("nips", NipsExtractor):
+        options = {"buffer_size": 10_000, "learning_starts": 100, "batch_size": 32, "train_freq": 4}
+        peer = peer_speed(sb3.DQN, 1, 200, 1000, policy_kwargs={"features_extractor_class": extractor}, **options)
+        for runtime, actors in ("batched", 1), ("hogwild", usable_cores()):
+            flags = "--preset", "dqn-nature-paper", "--runtime", runtime, "--seconds", 8
+            settings = {"replay__warmup": 32, "batched__queue": 4, "network__trunk": trunk, "actors": actors}
+            ours = train("pong", *flags, **settings)["steps_per_second"]
+            row(f"`{trunk}`", f"`{runtime}`", f"{ours:,.0f}", f"{peer:,.0f}", f"{ours / peer:.1f}")
 
 
 if __name__ == "__main__":

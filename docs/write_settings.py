@@ -8,6 +8,7 @@ from stampede.algorithms import known_algorithms
 from stampede.settings.base import Section
 from stampede.settings.config import Config
 from stampede.settings.guidance import Cloning
+from stampede.studies.design import Design
 
 PAGE = Path(__file__).with_name("settings.md")
 OPENING = """# Settings
@@ -49,7 +50,8 @@ def page() -> str:
     algorithms = [
         table(f'`algorithm`, with `name = "{name}"`', kind.Settings) for name, kind in known_algorithms().items()
     ]
-    return "".join([OPENING, table("The run", Config), *algorithms, table("`stampede pretrain`", Cloning)])
+    others = table("`stampede pretrain`", Cloning), table("A study file", Design)
+    return "".join([OPENING, table("The run", Config), *algorithms, *others])
 
 
 if __name__ == "__main__":

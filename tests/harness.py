@@ -10,12 +10,13 @@ from probes import greedy_score
 
 import stampede
 from stampede import cli
-from stampede.envs.task import Task, name_of
+from stampede.envs.task import Task
 from stampede.roles.demonstrator import Demonstrator
 from stampede.roles.placement import place
 from stampede.runs.configuration import resolve
 from stampede.runtimes.worker import Job, Worker
 from stampede.settings.atari import Atari
+from stampede.settings.code import name_of
 from stampede.settings.tables import tidy
 from stampede.training.assembly import assemble
 
@@ -70,10 +71,10 @@ def atari(rom, seed=0, training=False, **settings):
 class Rig:
     """A run's workers, all in this process, for tests that turn their roles by hand."""
 
-    def __init__(self, env, preset, settings=None, start=True):
+    def __init__(self, env, preset, settings=None, start=True, **options):
         config = resolve([{"env": name_of(env), "preset": preset, "workers": 1}, tidy(settings or {})])
         task = Task.find(config.env, config.atari, env if callable(env) else None)
-        self.assembly = assemble(config, task, place(config), None)
+        self.assembly = assemble(config, task, place(config), None, **options)
         self.casting = self.assembly.casting
         self.tally, self.shared, self.messages = self.casting.tally, self.casting.parameters, []
         if not start:

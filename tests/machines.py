@@ -15,8 +15,10 @@ from stampede.training.machines import _Outfitter
 
 
 class Machines:
-    def __init__(self, env, preset, settings, count):
-        self.assembly = Rig(env, preset, {**settings, "runtime": "cluster", "cluster.mode": "combined"}, False).assembly
+    def __init__(self, env, preset, settings, count, **options):
+        self.assembly = Rig(
+            env, preset, {**settings, "runtime": "cluster", "cluster.mode": "combined"}, False, **options
+        ).assembly
         plan, size = self.assembly.plan, self.assembly.spare.weights.numel()
         config, self.while_travelling = plan.config, lambda: None
         rules = Rules(config.cluster, config.optimizer, config.horizon, plan.trails, sums=False)

@@ -3,6 +3,7 @@ import runpy
 from pathlib import Path
 
 import stampede
+from stampede import extend
 from stampede.runs.presets import preset_names
 
 ROOT = Path(__file__).parents[1]
@@ -15,7 +16,7 @@ def test_the_settings_page_is_current():
 
 def test_every_preset_and_public_name_is_described():
     text = "".join(PAGES.values())
-    assert not [name for name in [*preset_names(), *stampede.__all__] if f"`{name}`" not in text]
+    assert not [name for name in [*preset_names(), *stampede.__all__, *extend.__all__] if f"`{name}`" not in text]
 
 
 def test_links_lead_somewhere():

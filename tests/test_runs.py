@@ -1,7 +1,6 @@
 """The run folder, its logs, and evaluation."""
 
 import shutil
-import struct
 import tomllib
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytest
 import torch
 from harness import Rig, rows, train
 from probes import Counting, Delayed, greedy_score
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import stampede
 from stampede import InputError
@@ -36,14 +35,11 @@ def test_the_config_repeats_the_run(pong_run):
 
 
 def test_tensorboard_events_match_the_table():
-    run = train(Counting, "a2c", {"log.every": 160}, steps=480)
-    content, scores = next(run.path.glob("events.out.tfevents.*")).read_bytes(), {}
-    while content:
-        (length,) = struct.unpack_from("<Q", content)
-        event, content = Event.FromString(content[12 : 12 + length]), content[16 + length :]
-        scores.update((event.step, value.simple_value) for value in event.summary.value if value.tag == "score")
-    assert scores == {int(row["steps"]): float(row["score"]) for row in rows(run.path / "metrics.csv")}
-    assert scores == {160: 6, 320: 6, 480: 6}
+    run = train(Counting, "a2c", {"log.every": 160, "checkpoints.steps": 160}, steps=480)
+    stampede.resume(run, checkpoint="160", env=Counting, progress=False)
+    scores = [(event.step, event.value) for event in EventAccumulator(str(run.path)).Reload().Scalars("score")]
+    assert scores == [(int(row["steps"]), float(row["score"])) for row in rows(run.path / "metrics.csv")]
+    assert scores == [(160, 6), (320, 6), (480, 6)]
 
 
 def test_scores_are_whole_games_and_unclipped(monkeypatch):
@@ -110,6 +106,18 @@ def test_evaluate(pong_run):
     assert all(-21 <= score <= -17 for score in result.scores)
     assert (result.protocol, result.rules["sticky"]) == ("machado+action_set=minimal", 0.25)
     assert "greedy, ε=1; trained on 800 frames" in str(result)
+    assert result.human_normalised == pytest.approx((result.mean + 20.7) / 35.3)
+    assert "Warning: The human and random scores are under protocol classic" in str(result)
+
+
+def test_the_number_of_processes_changes_no_score(probe_run):
+    alone, together = (stampede.evaluate(probe_run, 30, env=Delayed, workers=workers) for workers in (1, 2))
+    assert alone == together
+    assert len({tuple(alone.scores[begin : begin + 4]) for begin in range(0, 28, 4)}) > 1
+
+
+def test_a_step_budget_counts_whole_games_and_at_least_one(probe_run):
+    assert [stampede.evaluate(probe_run, steps=steps, env=Delayed).games for steps in (1, 30, "32")] == [1, 10, 10]
 
 
 def test_evaluation_is_seeded_and_has_an_interval(probe_run):

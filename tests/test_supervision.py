@@ -12,11 +12,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import rows, train
+from harness import Rig, rows, train
 from probes import Faulty
 
 import stampede
 from stampede import machine
+from stampede.kernels.compiler import kernel
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
 
@@ -126,3 +127,15 @@ def test_container_limits(membership, files, monkeypatch):
     monkeypatch.setattr(machine, "_MEMBERSHIP", Path("membership"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert (machine.usable_cores(), machine.usable_memory()) == (2, 1000)
+
+
+def test_a_run_whose_processes_cannot_fit_is_refused(monkeypatch):
+    monkeypatch.setattr("stampede.training.buffers.usable_memory", lambda: 10**9)
+    with pytest.raises(stampede.InputError, match=r"need 4.3 GB of memory, and 1.0 GB is free. Lower workers"):
+        Rig("CartPole-v1", "a3c", {"workers": 16})
+
+
+def test_kernels_compile_where_no_cache_can_be_written():
+    scope = {}
+    exec("def double(number): return 2 * number", scope)  # numba finds no folder for code without a file
+    assert kernel(scope["double"])(21) == 42

@@ -14,9 +14,13 @@ if TYPE_CHECKING:
     from stampede.demos.recorder import record
     from stampede.demos.summary import describe_demos
     from stampede.reports.evaluation import Evaluation, evaluate
+    from stampede.reports.export import export
+    from stampede.reports.plots import plot
     from stampede.runs.policy import Policy, load_policy
+    from stampede.studies.api import study
     from stampede.training.api import Run, resume, train
     from stampede.training.pretraining import pretrain
+    from stampede.training.watching import watch
 
 __all__ = [
     "Evaluation",
@@ -26,16 +30,24 @@ __all__ = [
     "TrainingError",
     "describe_demos",
     "evaluate",
+    "export",
     "import_demos",
     "load_policy",
+    "plot",
     "pretrain",
     "record",
     "resume",
+    "study",
     "train",
+    "watch",
 ]
 __version__ = "0.1.0"
 
 _MODULES = {
+    "export": "reports.export",
+    "plot": "reports.plots",
+    "study": "studies.api",
+    "watch": "training.watching",
     "describe_demos": "demos.summary",
     "import_demos": "demos.importer",
     "record": "demos.recorder",

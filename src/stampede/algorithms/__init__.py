@@ -1,7 +1,9 @@
 """One short file for each method. A file here that defines an `Algorithm` is found by its name."""
 
+import inspect
 import pkgutil
 from importlib import import_module
+from typing import Any
 
 from stampede.algorithms.base import Algorithm
 from stampede.errors import InputError, suggest
@@ -24,3 +26,12 @@ def find_algorithm(name: str) -> type[Algorithm]:
         hint = suggest(name, known) or f" The algorithms are {', '.join(known)}."
         raise InputError(f"Unknown algorithm '{name[:100]}'.{hint}")
     return known[name]
+
+
+def checked(own: Any, name: str) -> type[Algorithm]:
+    """The user's own algorithm, if it has all that one needs."""
+    if not (isinstance(own, type) and issubclass(own, Algorithm)):
+        raise InputError(f"The algorithm '{name}' is not a subclass of stampede.extend.Algorithm.")
+    if inspect.isabstract(own) or getattr(own, "head", None) not in ("policy", "q"):
+        raise InputError(f'The algorithm \'{name}\' needs a method losses(rollout), and head = "policy" or "q".')
+    return own

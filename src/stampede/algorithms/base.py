@@ -46,9 +46,9 @@ class Context:
 class Algorithm(ABC):
     """Each worker has its own instance. The runtime applies every loss before asking for the next."""
 
-    Settings: ClassVar[type[Section]]
+    Settings: ClassVar[type[Section]] = Section
     head: ClassVar[Head]
-    metrics: ClassVar[tuple[str, ...]]
+    metrics: ClassVar[tuple[str, ...]] = ()  # the names that `record` takes
     uses_replay: ClassVar[bool] = False
     # Whether each loss sees the updates before it, or all of a rollout's losses see the same weights.
     follows_updates: ClassVar[bool] = True

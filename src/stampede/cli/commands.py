@@ -35,6 +35,7 @@ Protocol = Annotated[str | None, Option(help="classic or machado.")]
 Address = Annotated[
     str | None, Option(metavar="HOST:PORT", help="The head of a Ray cluster. Default: a private Ray on this machine.")
 ]
+NetworkAgain = Annotated[str | None, Option(metavar="MODULE:NAME", help="Your own trunk again, if the run has one.")]
 EnvAgain = Annotated[str | None, Option(help="The module:factory that the run used. A file never causes an import.")]
 
 
@@ -84,6 +85,8 @@ def train(
     demos: Annotated[Path | None, Option(metavar="DATASET", help="Also train on these recorded games.")] = None,
     adviser: Annotated[Path | None, Option(metavar="POLICY", help="Take advice and shaping from this policy.")] = None,
     teacher: Annotated[Path | None, Option(metavar="POLICY", help="Let this policy play LiDER's rollouts.")] = None,
+    network: Annotated[str | None, Option(metavar="MODULE:NAME", help="A trunk of your own.")] = None,
+    algorithm: Annotated[str | None, Option(metavar="MODULE:NAME", help="An algorithm of your own.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train an agent, until the first of --steps, --seconds and --until-score."""
@@ -93,7 +96,7 @@ def train(
         stampede.train, as_json, env, preset=preset, config=config, settings=parse_assignments(assignments or []),
         steps=steps, seconds=seconds, until_score=until_score, runtime=runtime, workers=workers, device=device,
         protocol=protocol, seed=seed, out=out, init=init, demos=demos, adviser=adviser, teacher=teacher,
-        address=address,
+        address=address, network=network, algorithm=algorithm,
     )  # fmt: skip
 
 
@@ -109,39 +112,16 @@ def resume(
     runtime: Annotated[str | None, Option(help="Move the run to local, hogwild or cluster.")] = None,
     address: Address = None,
     env: EnvAgain = None,
+    network: NetworkAgain = None,
+    algorithm: Annotated[str | None, Option(metavar="MODULE:NAME", help="Your own algorithm again.")] = None,
     as_json: Json = False,
 ) -> None:
     """Continue a run from a checkpoint."""
     _run(
         stampede.resume, as_json, run, steps=steps, seconds=seconds, until_score=until_score,
         checkpoint=checkpoint, workers=workers, device=device, env=env, runtime=runtime, address=address,
+        network=network, algorithm=algorithm,
     )  # fmt: skip
-
-
-@app.command("eval")
-def evaluate(
-    policy: Annotated[Path, Argument(help="A run folder or a policy file.")],
-    games: Annotated[int, Option(help="Whole games to play.")] = 30,
-    protocol: Protocol = None,
-    actions: Annotated[str | None, Option(help="sample or greedy. Default: as the preset evaluates.")] = None,
-    epsilon: Annotated[float | None, Option(help="Chance of a uniform action. Default: the preset's.")] = None,
-    seed: Annotated[int, Option(help="Seeds the games and the actions.")] = 0,
-    env: EnvAgain = None,
-    as_json: Json = False,
-) -> None:
-    """Play whole games with a policy and report their raw scores."""
-    from stampede.kernels.compiler import on_first_compilation
-    from stampede.reports.progress import COMPILING
-
-    def report(scores: list[float]) -> None:
-        if len(scores) % max(games // 30, 1) == 0:
-            print(f"game {len(scores)} of {games}: {scores[-1]:g}", file=sys.stderr)
-
-    with contextlib.redirect_stdout(sys.stderr), on_first_compilation(lambda: print(COMPILING)):
-        result = stampede.evaluate(
-            policy, games, protocol=protocol, actions=actions, epsilon=epsilon, seed=seed, env=env, on_game=report
-        )
-    show(result, as_json)
 
 
 @app.command()

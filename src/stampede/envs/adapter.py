@@ -42,6 +42,12 @@ class GymnasiumEnvironment(Environment):
         over = bool(terminated or truncated or self.steps >= STEP_CAP)
         return Step(float(reward), bool(terminated), over and not terminated, over)
 
+    def picture(self) -> np.ndarray | None:
+        try:
+            return np.asarray(self._env.render(), np.uint8) if self._env.render_mode == "rgb_array" else None
+        except gymnasium.error.DependencyNotInstalled:  # most draw with pygame
+            return None
+
     @property
     def _has_snapshots(self) -> bool:
         # Only the outermost object counts: a wrapper may hold state of its own.

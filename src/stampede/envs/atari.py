@@ -102,6 +102,10 @@ class AtariEnvironment(Environment):
         self.frame_count += skip
         return reward, False
 
+    def picture(self) -> np.ndarray:
+        screen: np.ndarray = self.emulator.getScreenRGB()
+        return screen
+
     def snapshot(self) -> dict[str, Any]:
         return {
             "emulator": np.frombuffer(self.emulator.cloneState(include_rng=True).serialize(), np.uint8),

@@ -41,5 +41,9 @@ class Environment(ABC):
     def return_to(self, bookmark: bytes, observation: np.ndarray) -> None:
         """Go back to a bookmark, at which `observation` was seen. No step is taken."""
 
+    @abstractmethod
+    def picture(self) -> np.ndarray | None:
+        """The game as people see it, in RGB; None where it is not drawn."""
+
     def close(self) -> None:  # noqa: B027
         pass

@@ -48,6 +48,12 @@ def _taps(settings: Atari, height: int, width: int) -> tuple[Taps, Taps]:
             return _nearest(35, 160, 80), _nearest(0, width, 80)
 
 
+def rows_seen(settings: Atari, height: int) -> tuple[float, float]:
+    """Where a frame begins and ends on the screen, as shares of its height."""
+    sources = _taps(settings, height, 160)[0].sources
+    return int(sources.min()) / height, (int(sources.max()) + 1) / height
+
+
 def resized(grays: np.ndarray, settings: Atari) -> np.ndarray:
     """Gray [image, height, width] screens as frames of the `gray` or `crop84` kind."""
     matrices = []

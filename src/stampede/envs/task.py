@@ -1,12 +1,8 @@
 """A task is an environment by name: how to make one, and what a network needs to know about it."""
 
 import functools
-import os
-import pkgutil
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import gymnasium
@@ -21,6 +17,7 @@ from stampede.envs.spaces import Encoding
 from stampede.errors import InputError, suggest
 from stampede.settings.atari import Atari
 from stampede.settings.base import Integer, Section
+from stampede.settings.code import find_code, import_users_module, name_of, names_code, never_imported
 
 Factory = Callable[[], Any]
 
@@ -69,12 +66,20 @@ class Task:
             raise unknown_environment(name)
         return cls(game.rom, atari, None)
 
-    def make(self, seed: np.random.SeedSequence, training: bool) -> AtariEnvironment | GymnasiumEnvironment:
+    def make(
+        self, seed: np.random.SeedSequence, training: bool, drawn: bool = False
+    ) -> AtariEnvironment | GymnasiumEnvironment:
+        """With `drawn`, a registered environment that can draw itself is asked to."""
         if self.atari is not None:
             return AtariEnvironment(self.name, self.atari, seed, training)
         assert self.factory is not None
         try:
-            return GymnasiumEnvironment(self.name, self.factory(), seed)
+            env = self.factory()
+            is_registered = isinstance(self.factory, functools.partial) and self.factory.func is gymnasium.make
+            if drawn and is_registered and "rgb_array" in env.metadata.get("render_modes", []):
+                env.close()
+                env = self.factory(render_mode="rgb_array")  # type: ignore[call-arg]
+            return GymnasiumEnvironment(self.name, env, seed)
         except gymnasium.error.Error as error:
             raise InputError(f"Gymnasium cannot make '{self.name}': {error}") from None
 
@@ -117,28 +122,11 @@ def median_image(frames: np.ndarray) -> np.ndarray:
     return np.sort(frames, axis=0, kind="stable")[len(frames) // 2]
 
 
-def names_code(name: str) -> bool:
-    """Whether making this environment imports a module that the name chooses."""
-    return ":" in name
-
-
-def name_of(env: str | Factory) -> str:
-    if isinstance(env, str):
-        return env.strip()
-    if not callable(env):
-        raise InputError("Give the environment as a name, or as a function that makes one.")
-    function = getattr(env, "func", env)  # see through functools.partial
-    return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
-
-
 def choose_task(stored: str, atari: Atari | None, given: str | Factory | None) -> Task:
     """The task that a file names, or the one that the user has given in its place."""
     if given is None:
         if names_code(stored):
-            raise InputError(
-                f"The environment is code, '{stored[:100]}', and a file never causes an import. "
-                "If you trust that code, name it again with --env (in Python, env=)."
-            )
+            raise never_imported("environment", stored, "env")
         return Task.find(stored, atari)
     name = name_of(given)
     if atari is not None:
@@ -165,16 +153,9 @@ def _is_atari_id(name: str) -> bool:
 def _find_factory(name: str) -> Factory:
     if names_code(name):
         module, _, attribute = name.partition(":")
-        _import(module)
         if all(part.isidentifier() for part in attribute.split(".")):
-            try:
-                factory = pkgutil.resolve_name(name)
-            except AttributeError:
-                hint = suggest(attribute, dir(sys.modules[module]))
-                raise InputError(f"The module '{module}' has no '{attribute}'.{hint}") from None
-            if not callable(factory):
-                raise InputError(f"'{name}' is not a function or class that makes an environment.")
-            return factory
+            return find_code(name, "environment")
+        import_users_module(module)  # which registers the id after the colon
         name = attribute
     specs = {known.lower(): spec for known, spec in gymnasium.registry.items()}
     versions = [spec for spec in specs.values() if spec.name.lower() == name.lower() and not spec.namespace]
@@ -183,12 +164,3 @@ def _find_factory(name: str) -> Factory:
         raise unknown_environment(name)
     # Workers get the spec itself, because the user's script may have registered it.
     return functools.partial(gymnasium.make, spec, disable_env_checker=True)
-
-
-def _import(module: str) -> None:
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # a console script does not search the current folder
-    try:
-        import_module(module)
-    except (ImportError, SyntaxError, ValueError, TypeError) as error:
-        raise InputError(f"Cannot import '{module}': {error}.") from None

@@ -1,15 +1,18 @@
 """Builds a network from settings."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
 from stampede.errors import InputError
+from stampede.networks.custom import CustomTrunk
 from stampede.networks.geometry import Geometry
 from stampede.networks.layers import Convolution, Dense
-from stampede.networks.network import Head, Network
+from stampede.networks.network import Head, Network, Trunk
 from stampede.networks.trunks import ConvolutionalTrunk, PerceptronTrunk
 from stampede.settings import config
 
@@ -30,6 +33,8 @@ class Blueprint:
     actions: int
     difference: bool = False  # the input is the last frame minus the one before
     background: np.ndarray | None = None
+    module: Callable[..., Any] | None = None  # makes the user's own trunk
+    module_seed: int = 0
 
     def build(self) -> Network:
         """A network whose weights are still to be initialised or loaded."""
@@ -38,8 +43,11 @@ class Blueprint:
             raise InputError("network.dueling needs an algorithm that learns Q values.")
         streams = 2 if settings.dueling and not settings.lstm else 1
         geometries = self._geometries()
-        trunk: ConvolutionalTrunk | PerceptronTrunk
-        if geometries:
+        trunk: Trunk
+        if self.module is not None:
+            trunk = CustomTrunk(self.module, self.shape, self.is_bytes, self.module_seed)
+            _check_size(sum(parameter.numel() for parameter in trunk.parameters()))
+        elif geometries:
             units = (settings.units or _TRUNKS[settings.trunk][1]) * streams
             convolved = sum(layer.kernel**2 * layer.channels * layer.filters for layer in geometries)
             _check_size(convolved + geometries[-1].cells * geometries[-1].filters * units + units * self.actions)
@@ -63,7 +71,7 @@ class Blueprint:
         return np.full(self.shape, usual, np.uint8 if self.is_bytes else np.float32)
 
     def _geometries(self) -> list[Geometry]:
-        if len(self.shape) != 3 or self.settings.trunk == "mlp" or self.difference:
+        if len(self.shape) != 3 or self.settings.trunk == "mlp" or self.difference or self.module:
             return []
         geometries = []
         channels, height, width = self.shape

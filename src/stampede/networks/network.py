@@ -7,11 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from stampede.kernels import heads as kernels
+from stampede.networks.custom import CustomTrunk
 from stampede.networks.layers import Dense
 from stampede.networks.sparse import ChangedPixels
 from stampede.networks.trunks import ConvolutionalTrunk, PerceptronTrunk
 from stampede.packed import PackedObservations
 
+Trunk = ConvolutionalTrunk | PerceptronTrunk | CustomTrunk
 Head = Literal["policy", "q"]
 Prediction = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -51,15 +53,13 @@ class Memory(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(
-        self, trunk: ConvolutionalTrunk | PerceptronTrunk, actions: int, head: Head, lstm: int, dueling: bool
-    ) -> None:
+    def __init__(self, trunk: Trunk, actions: int, head: Head, lstm: int, dueling: bool) -> None:
         super().__init__()
         self.trunk, self.head, self.dueling = trunk, head, dueling
         self.memory = Memory(trunk.features, lstm) if lstm else None
         self.state_size = 2 * lstm
-        self._split_streams = dueling and not lstm
-        features = lstm or trunk.features // (2 if dueling else 1)
+        self._split_streams = dueling and not lstm and not isinstance(trunk, CustomTrunk)
+        features = lstm or trunk.features // (2 if self._split_streams else 1)
         self.scores = Dense(features, actions)
         self.value = Dense(features, 1) if head == "policy" or dueling else None
         self.actions, self.device = actions, torch.device("cpu")
@@ -87,9 +87,11 @@ class Network(nn.Module):
 
     def forward(self, observations: Tensor | ChangedPixels, states: Tensor | None = None) -> Outputs:
         """One step for a batch. Without `states`, an LSTM starts from zeros."""
-        features = self.trunk(observations)
+        return self.outputs(self.trunk(observations), states)
+
+    def outputs(self, features: Tensor, states: Tensor | None) -> Outputs:
         if states is None:
-            states = features.new_zeros(len(features), self.state_size)
+            states = features.new_zeros(features.shape[0], self.state_size)
         if self.memory is not None:
             states = self.memory(features[None], states, None)[0]
             features = states[:, : self.memory.cells]

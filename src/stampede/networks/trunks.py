@@ -43,6 +43,7 @@ class ConvolutionalTrunk(nn.Module):
         self.convolutions = nn.ModuleList(Convolution(geometry, bias, layer_norm) for geometry in geometries)
         self.dense = Dense(last.cells * last.filters, units)
         self.norm = nn.LayerNorm(units) if layer_norm else None
+        self.geometries = list(geometries)
         self._shape = first.channels, first.height, first.width
         for name in "offset", "background":
             self.register_buffer(name, torch.zeros(self._shape, dtype=torch.uint8))
@@ -78,9 +79,10 @@ class ConvolutionalTrunk(nn.Module):
             images = self.find_changes(images.numpy()) or images
         if isinstance(images, Tensor):
             self.samples_by_path["dense"] += len(images)
-            sums = self._dense_sums(images)
-        else:
-            sums = self._sparse_path(images)(images, self.owned)
+            return self.features_from(self.maps(images))
+        return self._activated(self._sparse_path(images)(images, self.owned))
+
+    def _activated(self, sums: Tensor) -> Tensor:
         return (sums if self.norm is None else self.norm(sums)).relu()
 
     def infer(self, pixels: ChangedPixels) -> np.ndarray:
@@ -100,11 +102,15 @@ class ConvolutionalTrunk(nn.Module):
         maps = maps.sub_(self.offset.to(maps.dtype)[None].contiguous(memory_format=torch.channels_last))
         return maps.mul_(self.scale)
 
-    def _dense_sums(self, images: Tensor) -> Tensor:
+    def maps(self, images: Tensor) -> Tensor:
+        """The last convolution's output, by the dense path."""
         maps = self.scaled(images)
         for convolution in self.convolutions:
             maps = convolution(maps)
-        return self.dense(maps.permute(0, 2, 3, 1).flatten(1))
+        return maps
+
+    def features_from(self, maps: Tensor) -> Tensor:
+        return self._activated(self.dense(maps.permute(0, 2, 3, 1).flatten(1)))
 
     def find_changes(self, images: np.ndarray) -> ChangedPixels | None:
         """None where the dense path is wanted, is faster, or is the only one that applies."""
@@ -156,7 +162,7 @@ class PerceptronTrunk(nn.Module):
         inputs = (observations[:, -1].float() - observations[:, -2]).flatten(1)
         first, *rest = self.layers
         assert isinstance(first, Dense)
-        if len(inputs) == 1 and not torch.is_grad_enabled():
+        if not (torch.is_grad_enabled() or torch.compiler.is_compiling()) and len(inputs) == 1:
             # A few dozen pixels move, and reading the weights of all the others would be most of a step's time.
             moved = inputs[0].nonzero()[:, 0]
             features = torch.addmm(first.bias, inputs[:, moved], first.weight[moved], alpha=self.scale)

@@ -1,39 +1,121 @@
-"""Scores a stored policy."""
+"""Scores a stored policy, in several processes if that is wanted."""
 
+import contextlib
+import math
 import os
+import pickle
+import traceback
 from collections.abc import Callable
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
+import cloudpickle
 import numpy as np
 from pydantic import Field
 
 from stampede.envs.task import Factory, Task, choose_task
-from stampede.errors import InputError
+from stampede.errors import InputError, TrainingError
+from stampede.machine import usable_cores
 from stampede.networks.threads import one_thread
-from stampede.reports.match import Evaluation, Match
+from stampede.reports.match import Match
+from stampede.reports.scores import Evaluation
 from stampede.runs.policy import Policy, load_policy
+from stampede.runtimes.child import exit_with_parent
+from stampede.runtimes.processes import spawn
 from stampede.settings.atari import PROTOCOLS, Atari
-from stampede.settings.base import Integer, Section
+from stampede.settings.base import Count, Integer, Section
+from stampede.settings.code import Code
 from stampede.settings.exploration import Selection
 
 __all__ = ["Evaluation", "evaluate"]
 
+_SMALLEST_SET, _MOST_SETS = 4, 256
+
 
 class _Request(Section):
     games: Integer = Field(ge=1, le=1_000_000)
+    steps: Count | None
+    workers: Integer = Field(ge=0, le=1024)
     seed: Integer = Field(ge=0)
     protocol: Literal["", "classic", "machado"]
+
+
+@dataclass(frozen=True)
+class _Tournament:
+    """Games are played in sets, each with a seed of its own, so the number of processes changes no score."""
+
+    policy: Policy
+    task: Task
+    selection: Selection
+    request: _Request
+
+    @property
+    def sets(self) -> list[int]:
+        games = 1 if self.request.steps else self.request.games
+        size = max(_SMALLEST_SET, math.ceil(games / _MOST_SETS))
+        return [min(size, games - begin) for begin in range(0, games, size)]
+
+    def play(self, number: int, on_game: Callable[[float], None]) -> tuple[list[float], int]:
+        """A set's scores, and how many of its games were truncated."""
+        seed, games = np.random.SeedSequence(self.request.seed, spawn_key=(number,)), self.sets[number]
+        at_once = max(games // 2, 1)  # loading a game takes as long as 400 steps
+        match = Match(self.policy.network, self.task, self.selection, seed, games, self.request.steps or 0, at_once)
+        with contextlib.closing(match), one_thread():
+            self.policy.card.interface.check_matches(match.interface)
+            while not match.is_over:
+                finished = len(match.scores)
+                match.advance()
+                for score in match.scores[finished:]:
+                    on_game(score)
+        return match.scores, match.truncated
+
+
+def _assist(connection: Any, first: int, stride: int) -> None:
+    exit_with_parent()
+    try:
+        tournament = pickle.loads(connection.recv_bytes())
+        for number in range(first, len(tournament.sets), stride):
+            connection.send(tournament.play(number, lambda score: None))
+    except Exception:
+        connection.send(traceback.format_exc())
+
+
+def _play_all(tournament: _Tournament, workers: int, on_game: Callable[[float], None]) -> list[tuple[list[float], int]]:
+    results, helpers = [], [spawn(_assist, first, workers) for first in range(1, workers)]
+    try:
+        for _, connection in helpers:
+            connection.send_bytes(cloudpickle.dumps(tournament))
+        for number in range(len(tournament.sets)):
+            if number % workers == 0:
+                results.append(tournament.play(number, on_game))
+                continue
+            results.append(helpers[number % workers - 1][1].recv())
+            if isinstance(results[-1], str):
+                raise TrainingError(f"A process that played games failed:\n{results[-1]}")
+            for score in results[-1][0]:
+                on_game(score)
+    except (EOFError, ConnectionError):
+        raise TrainingError("A process that played games died.") from None
+    finally:
+        for process, connection in helpers:
+            process.kill()
+            process.join()
+            connection.close()
+    return results
 
 
 def evaluate(
     policy: Policy | str | os.PathLike[str],
     games: int = 30,
     *,
+    steps: int | str | None = None,
     protocol: str | None = None,
     actions: str | None = None,
     epsilon: float | None = None,
     seed: int = 0,
+    workers: int = 1,
     env: str | Factory | None = None,
+    network: Code | None = None,
     on_game: Callable[[list[float]], None] | None = None,
 ) -> Evaluation:
     """Play whole games and report their raw scores.
@@ -41,37 +123,44 @@ def evaluate(
     Args:
         policy: a policy, a policy file or a run folder.
         games: how many to play.
+        steps: instead, play one game after another for this many steps, and count those that end; at least one.
         protocol: `classic` or `machado`; by default the one that the policy trained under.
         actions: `sample` or `greedy`; by default as the policy's preset evaluates.
         epsilon: the chance of a uniform action; by default the preset's, or 0 if `actions` is given.
         seed: seeds the games and the actions.
+        workers: processes; 0 takes every usable core for Atari. It changes no score.
         env: the environment again, which is needed if it was `module:factory` or a function.
+        network: your own trunk again, if the policy has one.
         on_game: called with the scores so far whenever a game ends.
     """
-    request = _Request.read({"games": games, "seed": seed, "protocol": protocol or ""})
+    given = {"games": games, "steps": steps, "workers": workers, "seed": seed, "protocol": protocol or ""}
+    request = _Request.read(given)
     if not isinstance(policy, Policy):
-        policy = load_policy(policy)
-    card = policy.card
-    chosen = card.selection.model_dump() if actions is None else {"actions": actions}
-    selection = Selection.read(chosen if epsilon is None else {**chosen, "epsilon": epsilon})
-    task = choose_task(card.interface.name, card.interface.atari, env)
-    if request.protocol:
-        task = _under_protocol(task, request.protocol)
-    match = Match(policy.network, task, selection, np.random.SeedSequence(request.seed), request.games, 0)
-    try:
-        card.interface.check_matches(match.interface)
-        with one_thread():
-            while not match.is_over:
-                finished = len(match.scores)
-                match.advance()
-                if on_game is not None and len(match.scores) > finished:
-                    on_game(match.scores)
-        return match.result(card.frames)
-    finally:
-        match.close()
+        policy = load_policy(policy, network=network)
+    card, so_far = policy.card, []
+    task = task_for(policy, env, request.protocol)
+    tournament = _Tournament(policy, task, selection_for(policy, actions, epsilon), request)
+
+    def note(score: float) -> None:
+        so_far.append(score)
+        if on_game is not None:
+            on_game(so_far)
+
+    processes = min(request.workers or (usable_cores() if task.atari else 1), len(tournament.sets))
+    results = _play_all(tournament, processes, note)
+    interface = card.interface.model_copy(update={"name": task.name, "atari": task.atari})
+    return Evaluation.of(so_far, sum(count for _, count in results), interface, tournament.selection, card.frames)
 
 
-def _under_protocol(task: Task, protocol: str) -> Task:
+def selection_for(policy: Policy, actions: str | None, epsilon: float | None) -> Selection:
+    chosen = policy.card.selection.model_dump() if actions is None else {"actions": actions}
+    return Selection.read(chosen if epsilon is None else {**chosen, "epsilon": epsilon})
+
+
+def task_for(policy: Policy, env: str | Factory | None, protocol: str) -> Task:
+    task = choose_task(policy.card.interface.name, policy.card.interface.atari, env)
+    if not protocol:
+        return task
     if task.atari is None:
         raise InputError(f"Protocols apply to Atari games, and this policy plays '{task.name}'.")
     # The network's outputs are tied to the actions that it trained with.

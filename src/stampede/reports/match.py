@@ -1,52 +1,14 @@
 """Whole games played for their raw scores."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
-
 import numpy as np
 
 from stampede.envs.task import Task
 from stampede.networks.actions import select_actions
 from stampede.networks.network import Network
+from stampede.reports.scores import Evaluation
 from stampede.settings.exploration import Selection
 
 _GAMES_AT_ONCE = 4
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Raw scores of whole games, with everything needed to cite them."""
-
-    env: str
-    scores: list[float]
-    mean: float
-    ci95: tuple[float, float] | None  # of the mean, by percentile bootstrap; None for one game
-    games: int
-    truncated: int  # games that hit the cap
-    protocol: str
-    rules: dict[str, Any]  # the protocol's settings
-    actions: str  # how actions were picked
-    training_frames: int | None = None
-
-    def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __str__(self) -> str:
-        interval = f" (95% interval {self.ci95[0]:.2f} to {self.ci95[1]:.2f})" if self.ci95 else ""
-        trained = "" if self.training_frames is None else f"; trained on {self.training_frames:,} frames"
-        return (
-            f"{self.env}: mean score {self.mean:.2f}{interval} over {self.games} game{'s' * (self.games != 1)}, "
-            f"{self.truncated} truncated\nprotocol {self.protocol}; actions: {self.actions}{trained}"
-        )
-
-
-def bootstrap_interval(scores: list[float]) -> tuple[float, float] | None:
-    if len(scores) < 2:
-        return None
-    random, values = np.random.default_rng(0), np.array(scores)
-    means = [values[random.integers(len(values), size=len(values))].mean() for _ in range(2000)]
-    low, high = np.percentile(means, [2.5, 97.5]).tolist()
-    return low, high
 
 
 class Match:
@@ -56,10 +18,17 @@ class Match:
     """
 
     def __init__(
-        self, network: Network, task: Task, selection: Selection, seed: np.random.SeedSequence, games: int, steps: int
+        self,
+        network: Network,
+        task: Task,
+        selection: Selection,
+        seed: np.random.SeedSequence,
+        games: int,
+        steps: int,
+        at_once: int = _GAMES_AT_ONCE,
     ) -> None:
         self._network, self._task, self._selection, self._step_budget = network, task, selection, steps
-        acting, *seeds = seed.spawn(1 + (1 if steps else min(games, _GAMES_AT_ONCE)))
+        acting, *seeds = seed.spawn(1 + (1 if steps else min(games, at_once, _GAMES_AT_ONCE)))
         self._random = np.random.default_rng(acting)
         self._envs = [task.make(each, training=False) for each in seeds]
         self.interface = task.describe(self._envs[0])
@@ -67,7 +36,7 @@ class Match:
         self._unstarted = games - len(self._envs)
         self._states = np.zeros((len(self._envs), network.state_size), np.float32)
         self.scores: list[float] = []
-        self._truncated = self._steps = 0
+        self.truncated = self._steps = 0
         self._chosen_total = 0.0
         for env in self._envs:
             env.reset()
@@ -93,7 +62,7 @@ class Match:
             step = env.step(action)
             if step.game_over:
                 self.scores.append(env.score)
-                self._truncated += step.truncated
+                self.truncated += step.truncated
                 if self._unstarted <= 0 and not self._step_budget:
                     continue
                 self._unstarted -= 1
@@ -103,20 +72,8 @@ class Match:
         self._playing, self._states = [self._playing[index] for index in continuing], states[continuing]
         return not self.is_over
 
-    def result(self, training_frames: int | None = None) -> Evaluation:
-        atari = self.interface.atari
-        return Evaluation(
-            env=self.interface.name,
-            scores=self.scores,
-            mean=float(np.mean(self.scores)),
-            ci95=bootstrap_interval(self.scores),
-            games=len(self.scores),
-            truncated=self._truncated,
-            protocol=self.interface.protocol,
-            rules=atari.model_dump(exclude={"protocol", "life_loss"}) if atari else {},
-            actions=self._selection.label,
-            training_frames=training_frames,
-        )
+    def result(self) -> Evaluation:
+        return Evaluation.of(self.scores, self.truncated, self.interface, self._selection, None)
 
     def close(self) -> None:
         for env in self._envs:

@@ -1,6 +1,5 @@
 """Pictures of each preprocessing stage, from the screen to the network's input."""
 
-import io
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -11,9 +10,9 @@ from PIL import Image, ImageDraw, ImageFont
 from stampede.envs.atari import AtariEnvironment
 from stampede.envs.task import Task, median_image, unknown_environment
 from stampede.errors import InputError
-from stampede.runs.archive import write_atomically
+from stampede.reports.output import writing
 from stampede.settings.config import Config
-from stampede.window import open_window
+from stampede.window import show_pictures
 
 _HEIGHT, _MARGIN, _CAPTION = 336, 14, 26
 _PAPER, _INK = (245, 245, 245), (20, 20, 20)
@@ -78,27 +77,11 @@ def _play(config: Config) -> Iterator[list[list[Panel]]]:
 
 
 def save_picture(config: Config, path: Path) -> None:
-    if path.suffix.lower() != ".png":
-        raise InputError(f"The picture is a PNG file, so its name must end in .png, unlike '{path}'.")
-    content = io.BytesIO()
-    _draw(next(islice(_play(config), _STEPS_BEFORE_PICTURE, None))).save(content, "PNG")
-    try:
-        write_atomically(path, content.getvalue())
-    except OSError as error:
-        raise InputError(f"Cannot write '{path}': {error.strerror}.") from None
+    with writing(path, (".png",)) as partial:
+        _draw(next(islice(_play(config), _STEPS_BEFORE_PICTURE, None))).save(partial)
 
 
 def show_live(config: Config) -> None:
-    """Play in a window at the game's own speed, until it is closed or Escape is pressed."""
-    steps = _play(config)
-    picture = _draw(next(steps))
-    title = f"{config.env}: preprocessing stages (Escape closes)"
-    with open_window(picture.size, title, "Use --out frames.png.") as (pygame, window):
-        clock = pygame.time.Clock()
-        for rows in steps:
-            for event in pygame.event.get():
-                if event.type == pygame.QUIT or (event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE):
-                    return
-            window.blit(pygame.image.frombytes(_draw(rows).tobytes(), picture.size, "RGB"), (0, 0))
-            pygame.display.flip()
-            clock.tick(60 / (config.atari.skip if config.atari else 4))
+    """Play in a window at the game's own speed, until it is closed."""
+    rate = 60 / (config.atari.skip if config.atari else 4)
+    show_pictures(map(_draw, _play(config)), rate, f"{config.env}: preprocessing stages", "Use --out frames.png.")

@@ -19,7 +19,6 @@ from stampede.networks.network import Network
 from stampede.networks.transfer import layers_up_to
 from stampede.replay.buffer import ReplayBuffer
 from stampede.replay.episodes import Past
-from stampede.reports.match import Match
 from stampede.roles.actors import Act, Actors
 from stampede.roles.adviser import Adviser
 from stampede.roles.batched import Predictor, QueuedActors, Trainer
@@ -189,10 +188,5 @@ class Casting(Plan):
         )  # fmt: skip
 
     def _evaluator(self, send: Send) -> Evaluator:
-        copy, settings = FlatWeights(self.blueprint.build(), trained=False), self.config.evaluation
-
-        def new_match(mark: int) -> Match:
-            seed = np.random.SeedSequence(self.config.seed, spawn_key=(0, Stream.EVALUATION, mark))
-            return Match(copy.network, self.task, settings, seed, settings.games, settings.steps)
-
-        return Evaluator(copy, new_match, self.parameters, self.config, self.tally, send)
+        copy = FlatWeights(self.blueprint.build(), trained=False)
+        return Evaluator(copy, self.task, self.parameters, self.config, self.tally, send)

@@ -1,13 +1,19 @@
 """Periodic evaluation beside training."""
 
+import contextlib
+import itertools
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from stampede.envs.task import Interface, Task
 from stampede.reports.match import Match
-from stampede.roles.messages import Evaluated
+from stampede.roles.messages import Evaluated, Filmed
+from stampede.roles.streams import Stream
 from stampede.runtimes.parameters import FlatWeights, SharedParameters
 from stampede.runtimes.tally import Tally
 from stampede.runtimes.worker import Role, Send
@@ -26,15 +32,15 @@ class Evaluator(Role):
     def __init__(
         self,
         frozen: FlatWeights,
-        new_match: Callable[[int], Match],
+        task: Task,
         shared: SharedParameters,
         config: Config,
         tally: Tally,
         send: Send,
     ) -> None:
-        self._frozen, self._new_match, self._shared = frozen, new_match, shared
+        self._frozen, self._task, self._shared = frozen, task, shared
         self._config, self._tally, self._send = config, tally, send
-        self._match: Match | None = None
+        self._work: Generator[None, None, None] | None = None
         self._finished_mark = self._latest_mark()
         self._idle_since = time.monotonic()
 
@@ -43,27 +49,48 @@ class Evaluator(Role):
 
     @property
     def _has_work(self) -> bool:
-        return self._match is not None or self._latest_mark() > self._finished_mark
+        return self._work is not None or self._latest_mark() > self._finished_mark
 
     def turn(self) -> bool:
         if (self._tally.hold and not self._tally.finishing) or not self._has_work:
             self._idle_since = time.monotonic()
             return False
-        if self._match is None:
-            self._mark, self._taken_at = self._latest_mark(), (self._tally.steps, self._tally.updates)
-            self._frozen.load(self._shared.acting)
-            self._match = self._new_match(self._mark)
-        match, now = self._match, time.monotonic()
+        self._work, now = self._work or self._evaluate(self._latest_mark()), time.monotonic()
         deadline = now + min(now - self._idle_since, _LONGEST_TURN_SECONDS)
-        while match.advance() and time.monotonic() < deadline:
-            pass
-        if match.is_over:
-            weights = np.array(self._frozen.weights.numpy())
-            self._send(Evaluated(*self._taken_at, weights, match.result(), match.mean_score_of_choices))
-            self._finished_mark = self._mark
-            self.close()
+        if all(time.monotonic() < deadline for _ in self._work):
+            self._work = None
         self._idle_since = time.monotonic()
         return True
+
+    def _evaluate(self, mark: int) -> Generator[None, None, None]:
+        """Yields after every step."""
+        steps, updates, settings = self._tally.steps, self._tally.updates, self._config.evaluation
+        seed = np.random.SeedSequence(self._config.seed, spawn_key=(0, Stream.EVALUATION, mark))
+        self._frozen.load(self._shared.acting)
+        match = Match(self._frozen.network, self._task, settings, seed, settings.games, settings.steps)
+        with contextlib.closing(match):
+            while match.advance():
+                yield
+        weights = np.array(self._frozen.weights.numpy())
+        self._send(Evaluated(steps, updates, weights, match.result(), match.mean_score_of_choices))
+        self._finished_mark = mark
+        if settings.clip != "none":
+            yield from self._film(steps, match.interface)
+
+    def _film(self, steps: int, interface: Interface) -> Generator[None, None, None]:
+        """Every clip starts from the same seed, so that they differ only by what was learned."""
+        from stampede.reports.scenes import Director, steps_per_second
+        from stampede.reports.video import filming
+
+        settings, director = self._config.evaluation, Director(lambda: (self._frozen.network, steps), interface, False)
+        scenes = director.play(self._task, settings, np.random.SeedSequence(self._config.seed), games=1)
+        with tempfile.TemporaryDirectory() as folder, contextlib.closing(scenes):
+            path = Path(folder, f"step-{steps:010d}.{settings.clip}")
+            with filming(path, steps_per_second(interface)) as add:
+                for picture in itertools.islice(scenes, settings.clip_steps):
+                    add(picture)
+                    yield
+            self._send(Filmed(path.name, path.read_bytes()))
 
     @property
     def settled(self) -> bool:
@@ -76,6 +103,5 @@ class Evaluator(Role):
         self._finished_mark = state["finished_mark"]
 
     def close(self) -> None:
-        if self._match is not None:
-            self._match.close()
-            self._match = None
+        if self._work is not None:
+            self._work.close()

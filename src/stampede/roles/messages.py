@@ -24,5 +24,10 @@ class Evaluated(NamedTuple):
     mean_score_of_choices: float
 
 
+class Filmed(NamedTuple):
+    name: str
+    content: bytes
+
+
 class Notice(NamedTuple):
     text: str

@@ -35,13 +35,17 @@ class Table:
     def _write(self, rows: Sequence[Sequence[Any]]) -> None:
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(rows)
-        self._file.write(text.getvalue().encode())
+        unwritten = text.getvalue().encode(errors="replace")
+        while unwritten:  # a nearly full disk takes a part, and reports only the next write
+            unwritten = unwritten[self._file.write(unwritten) :]
 
     def close(self) -> None:
         self._file.close()
 
 
 def _cell(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # a spreadsheet would take it for a formula
     return f"{value:.8g}" if isinstance(value, float) else value
 
 

@@ -1,6 +1,7 @@
 """A policy file stands alone: it names its game, preprocessing and network, and holds the weights."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from stampede.networks.network import Head, Network
 from stampede.runs import archive
 from stampede.settings import config
 from stampede.settings.base import Section, Whole
+from stampede.settings.code import Code, named_again
 from stampede.settings.exploration import Selection
 
 POLICY_FORMAT = 1
@@ -38,13 +40,17 @@ class PolicyCard(Section):
 
 
 def blueprint_for(
-    interface: Interface, settings: config.Network, head: Head, background: np.ndarray | None = None
+    interface: Interface,
+    settings: config.Network,
+    head: Head,
+    background: np.ndarray | None = None,
+    module: Callable[..., Any] | None = None,
+    seed: int = 0,
 ) -> Blueprint:
     encoding = interface.encoding
     difference = interface.atari is not None and interface.atari.preprocessing == "diff80"
-    return Blueprint(
-        settings, head, tuple(encoding.shape), encoding.is_bytes, len(interface.actions), difference, background
-    )
+    shape, actions = tuple(encoding.shape), len(interface.actions)
+    return Blueprint(settings, head, shape, encoding.is_bytes, actions, difference, background, module, seed)
 
 
 def save_policy(path: Path, card: PolicyCard, network: Network) -> None:
@@ -85,22 +91,43 @@ class Policy:
         return f"<Policy for {card.interface.name}: preset {card.preset}, {card.steps:,} steps>"
 
 
-def load_policy(path: str | os.PathLike[str], *, seed: int | None = None) -> Policy:
-    """Open a policy file, or a run folder's latest policy. `seed` makes its actions repeatable."""
+def policy_file(path: str | os.PathLike[str]) -> Path:
     file = Path(path)
     if file.is_dir():
         file /= LATEST
         if not file.exists():
             raise InputError(f"'{path}' holds no {LATEST}. Is it a run folder?")
+    return file
+
+
+def _open(file: Path) -> tuple[PolicyCard, dict[str, Any]]:
     stored = archive.load(file, "policy", POLICY_FORMAT)
     with archive.reading(file, "policy"):
-        card = PolicyCard.read(stored["card"])
-        network = blueprint_for(card.interface, card.network, card.head).build()
+        return PolicyCard.read(stored["card"]), stored
+
+
+def read_card(path: str | os.PathLike[str]) -> PolicyCard:
+    return _open(policy_file(path))[0]
+
+
+def load_policy(path: str | os.PathLike[str], *, seed: int | None = None, network: Code | None = None) -> Policy:
+    """Open a policy file, or a run folder's latest policy.
+
+    Args:
+        path: the file or the folder.
+        seed: makes the policy's actions repeatable.
+        network: your own trunk again, if the policy was trained with one.
+    """
+    file = policy_file(path)
+    card, stored = _open(file)
+    module = named_again(card.network.module, network, "network")
+    with archive.reading(file, "policy"):
+        built = blueprint_for(card.interface, card.network, card.head, module=module).build()
         weights = {name: torch.from_numpy(array) for name, array in stored["weights"].items()}
-        shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+        shapes = {name: tensor.shape for name, tensor in built.state_dict().items()}
         if shapes != {name: tensor.shape for name, tensor in weights.items()}:
             raise ValueError("its weights do not fit its network")
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise ValueError("some weights are not numbers")
-    network.load_state_dict(weights)
-    return Policy(card, network.eval(), seed)
+    built.load_state_dict(weights)
+    return Policy(card, built.eval(), seed)

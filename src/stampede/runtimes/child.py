@@ -36,7 +36,7 @@ def serve(connection: Any, number: int, preload: str) -> NoReturn:
     # Terminals and schedulers signal the whole process group, but only the supervisor should react.
     for stop in signal.SIGINT, signal.SIGTERM:
         signal.signal(stop, signal.SIG_IGN)
-    threading.Thread(target=_follow_supervisor, daemon=True).start()
+    exit_with_parent()
     os.dup2(2, 1)  # an environment that prints must not garble the command's result
     try:
         # Imports make millions of objects that never die, and looking them over is slow.
@@ -58,11 +58,16 @@ def serve(connection: Any, number: int, preload: str) -> NoReturn:
     os._exit(0)  # unloading torch takes a second, and nothing needs it
 
 
-def _follow_supervisor() -> None:
-    supervisor = multiprocessing.parent_process()
-    assert supervisor is not None
-    supervisor.join()
-    os._exit(1)
+def exit_with_parent() -> None:
+    """However the process that started this one ends, this one ends too."""
+
+    def follow() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()
 
 
 def _work(worker: Worker, connection: Any) -> None:

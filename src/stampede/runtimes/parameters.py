@@ -28,7 +28,7 @@ class FlatWeights(Generic[Module]):
         for begin, parameter in zip([0, *ends], parameters, strict=False):
             span = slice(begin, begin + parameter.numel())
             parameter.data = self.weights[span].view_as(parameter).copy_(parameter.detach())
-            parameter.requires_grad_(trained)
+            parameter.requires_grad_(trained and parameter.requires_grad)
             if trained:
                 parameter.grad = self.gradients[span].view_as(parameter)
         if isinstance(network, Network):

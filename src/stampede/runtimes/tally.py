@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from stampede.errors import TrainingError
 from stampede.shared import SharedArrays
 
 _STEPS, _UPDATES, _BEATS = range(3)
@@ -73,6 +74,8 @@ class Tally:
 
     def record(self, name: str, value: float, weight: float = 1.0) -> None:
         """Add to a weighted mean."""
+        if name not in self.metrics:
+            raise TrainingError(f"The metric '{name}' is recorded, but not listed in the algorithm's `metrics`.")
         sums, column = self._shared["sums"][self.row], self.metrics[name]
         sums[column] += value * weight
         sums[column + 1] += weight

@@ -21,6 +21,8 @@ Filter = Annotated[list[Annotated[Integer, Field(ge=1, le=512)]], Field(min_leng
 class Network(Section):
     trunk: Literal["nips", "nature", "mlp"] = "nips"
     """The layers for images. Vectors, and images too small for the convolutions, always get `mlp`."""
+    module: str = Field(default="", max_length=300, pattern=r"^$|:")
+    """MODULE:NAME of a trunk of your own, in place of those. `--network` sets it."""
     convolutions: list[Filter] = Field(default=[], max_length=8)
     """[filters, kernel, stride] for each layer, in place of the trunk's own."""
     units: Integer = Field(default=0, ge=0, le=4096)
@@ -124,6 +126,10 @@ class Evaluating(Selection):
     """Games in an evaluation."""
     steps: Whole = 0
     """If above 0, an evaluation plays this many steps instead, and at least one whole game."""
+    clip: Literal["none", "gif", "mp4"] = "none"
+    """Save the start of a game in `clips/` at each evaluation."""
+    clip_steps: Integer = Field(default=300, ge=1, le=2000)
+    """Steps in such a clip."""
 
 
 class Log(Section):

@@ -1,6 +1,7 @@
 """Nested tables of settings, as they come from files and from the command line."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,6 +10,17 @@ from typing import Any
 from stampede.errors import InputError
 
 MOST_BYTES = 2**20
+
+# What a line that TOML refuses may look like, and the cause.
+_HINTS = {
+    r"^\s*```": "Remove the ``` lines around it.",
+    r"[“”‘’]": 'Use straight quotes ("), not curly ones.',
+    r"^\s*[\w.-]+\s*:": "A setting reads name = value, with no colon.",
+    r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
+    r"=\s*\d+,\d": "Write numbers with a decimal point, and without commas.",
+    r'"[^"]*\\': "Write a path with / or in single quotes, because \\ starts an escape.",
+    r"=[\s\[]*[^\s\[\"']": 'Text and counts such as "10M" need quotes.',
+}
 
 
 def tidy(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,18 +63,24 @@ def read_toml(path: Path) -> dict[str, Any]:
     if len(content) > MOST_BYTES:
         raise InputError(f"'{path}' is larger than a config may be (1 MB).")
     try:
-        return tidy(tomllib.loads(content.decode(json.detect_encoding(content))))
+        return tidy(tomllib.loads(text := _as_typed(content)))
     except UnicodeDecodeError:
         raise InputError(f"'{path}' is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
-        hint = (
-            ' Text and counts such as "10M" need quotes.'
-            if "after a statement" in str(error) or "Invalid value" in str(error)
-            else ""
-        )
-        raise InputError(f"'{path}' is not valid TOML: {str(error)[:200]}.{hint}") from None
+        raise InputError(f"'{path}' is not valid TOML: {str(error)[:200]}.{_hint(text, str(error))}") from None
+
+
+def _as_typed(content: bytes) -> str:
+    """With plain line ends, and plain spaces for those that web pages and word processors put in."""
+    return re.sub(r"\r\n?", "\n", content.decode(json.detect_encoding(content))).replace("\xa0", " ")
+
+
+def _hint(text: str, problem: str) -> str:
+    place = re.search(r"at line (\d+)", problem)
+    line = text.rstrip("\n").split("\n")[int(place[1]) - 1 if place else -1 :][:1] or [""]
+    return next((f" {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, line[0][:1000])), "")
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

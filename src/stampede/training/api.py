@@ -7,21 +7,27 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stampede.envs.task import Factory, Task, choose_task, name_of, names_code
+from stampede.envs.task import Factory, Task, choose_task
 from stampede.errors import InputError
 from stampede.reports.progress import open_progress
 from stampede.runs import archive
 from stampede.runs.checkpoints import Checkpoints
 from stampede.runs.configuration import BUDGET, read_config_file, resolve, usual_workers
 from stampede.runs.folder import CONFIG, RunFolder, check_is_free
+from stampede.settings.code import Code, name_of, names_code
 from stampede.settings.config import Config
 from stampede.settings.tables import tidy
+from stampede.training.hooks import Callback, Hooks
 from stampede.training.result import Run
 from stampede.training.session import Resumption, run_session
 
 __all__ = ["Run", "resume", "train"]
 
 PathLike = str | os.PathLike[str]
+
+
+class BudgetSpentError(InputError):
+    """A run has nothing left to do."""
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -48,6 +54,9 @@ def train(
     adviser: PathLike | None = None,
     teacher: PathLike | None = None,
     address: str | None = None,
+    network: Code | None = None,
+    algorithm: Code | None = None,
+    callback: Callback | None = None,
     progress: bool = True,
 ) -> Run:
     """Train an agent, stopping at the first of `steps`, `seconds` and `until_score`.
@@ -71,6 +80,11 @@ def train(
         adviser: a policy that gives advice and shapes rewards.
         teacher: a policy that picks the actions of LiDER's refresher.
         address: HOST:PORT of a Ray cluster's head. Without it, the `cluster` runtime starts a private Ray.
+        network: a trunk of your own: a function or class that takes the observations' shape and returns an
+            `nn.Module`, or its `module:name`.
+        algorithm: a subclass of `stampede.extend.Algorithm`, or its `module:name`. The preset, `async-ppo` by
+            default, supplies the other settings.
+        callback: gets each row of metrics as a dict. Returning true stops the run.
         progress: whether to report on standard error.
     """
     started_at = time.monotonic()
@@ -80,10 +94,10 @@ def train(
     from_file, overrides = read_config_file(Path(config)) if config else {}, tidy(settings or {})
     files = {"transfer.policy": init, "demos.path": demos, "adviser.policy": adviser, "refresher.teacher": teacher}
     flags |= tidy({key: os.path.abspath(path) for key, path in _given(**files).items()})
-    if init is not None and not any("preset" in layer for layer in (from_file, flags, overrides)):
-        from stampede.runs.policy import load_policy
-
-        flags["preset"] = load_policy(init).card.preset
+    flags |= _given(network=network and {"module": name_of(network, "network")})
+    flags |= _given(algorithm=algorithm and {"name": name_of(algorithm, "algorithm")})
+    if not any("preset" in layer for layer in (from_file, flags, overrides)):
+        flags |= _given(preset=_usual_preset(init, algorithm))
     resolved = resolve([from_file, flags, overrides])
     if names_code(resolved.env) and env is None and "env" not in overrides:
         raise InputError(
@@ -94,7 +108,16 @@ def train(
     folder = None if out is None else Path(out)
     if folder is not None:
         check_is_free(folder)
-    return run_session(_bounded(resolved), task, folder, address, open_progress(progress), started_at)
+    hooks = Hooks.of(resolved, network, algorithm, callback)
+    return run_session(_bounded(resolved), task, folder, hooks, address, open_progress(progress), started_at)
+
+
+def _usual_preset(init: PathLike | None, algorithm: Code | None) -> str | None:
+    if init is None:
+        return None if algorithm is None else "async-ppo"
+    from stampede.runs.policy import read_card
+
+    return read_card(init).preset
 
 
 def resume(
@@ -109,6 +132,9 @@ def resume(
     env: str | Factory | None = None,
     runtime: str | None = None,
     address: str | None = None,
+    network: Code | None = None,
+    algorithm: Code | None = None,
+    callback: Callback | None = None,
     progress: bool = True,
 ) -> Run:
     """Continue a run from a checkpoint. Any budget given here replaces the run's own.
@@ -124,6 +150,9 @@ def resume(
         env: the environment again, which is needed if it was `module:factory` or a function.
         runtime: moves the run between `local`, `hogwild` and `cluster`.
         address: as for `train`. A run never stores it.
+        network: your own trunk again, if the run has one.
+        algorithm: your own algorithm again, likewise.
+        callback: as for `train`.
         progress: whether to report on standard error.
     """
     started_at, path = time.monotonic(), Path(run)
@@ -134,7 +163,7 @@ def resume(
     kept = {key: value for key, value in stored.items() if not (budget and key in BUDGET)}
     moved = _moved(str(stored.get("runtime")), runtime)
     config = Config.read({**kept, **budget, **moved, **_given(workers=workers, device=device)})
-    task = choose_task(config.env, config.atari, env)
+    task, hooks = choose_task(config.env, config.atari, env), Hooks.of(config, network, algorithm, callback)
     with contextlib.closing(RunFolder(path)) as folder:
         checkpoints = Checkpoints(path)
         chosen, state = checkpoints.find(checkpoint), None
@@ -146,7 +175,13 @@ def resume(
                 config = config.model_copy(update={"seconds": elapsed + config.seconds})
             _check_has_budget(_bounded(config), done, elapsed, reached and not budget)
         return run_session(
-            _bounded(config), task, Resumption(folder, chosen, state), address, open_progress(progress), started_at
+            _bounded(config),
+            task,
+            Resumption(folder, chosen, state),
+            hooks,
+            address,
+            open_progress(progress),
+            started_at,
         )
 
 
@@ -166,7 +201,7 @@ def _bounded(config: Config) -> Config:
 
 def _check_has_budget(config: Config, steps: int, seconds: float, reached_score: bool) -> None:
     if reached_score or steps >= (config.steps or steps + 1) or seconds >= (config.seconds or seconds + 1):
-        raise InputError(
+        raise BudgetSpentError(
             f"The run has already spent that budget: it stands at {steps:,} steps and {seconds:.0f} s. "
             "Give a larger total with --steps, or further time with --seconds."
         )

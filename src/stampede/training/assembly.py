@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from stampede.algorithms import find_algorithm
+from stampede.algorithms import checked, find_algorithm
 from stampede.algorithms.base import Algorithm, TargetSettings
 from stampede.envs.bookmarks import first_bookmark
 from stampede.envs.task import Interface, Task, median_image
 from stampede.errors import InputError
 from stampede.networks.transfer import copy_layers
+from stampede.reports.video import check_can_write
 from stampede.roles.casting import Casting, Plan
 from stampede.roles.placement import Placement
 from stampede.runs.policy import blueprint_for
@@ -21,6 +22,7 @@ from stampede.runtimes.parameters import FlatWeights
 from stampede.runtimes.trail import Trail
 from stampede.settings.config import Config, Replay
 from stampede.training.guides import open_guides, open_initial
+from stampede.training.hooks import Hooks
 from stampede.training.housing import house
 
 
@@ -32,11 +34,12 @@ class Assembly:
     spare: FlatWeights  # the supervisor's own network, for writing policy files
 
 
-def with_algorithm(config: Config) -> tuple[Config, type[Algorithm], Any]:
+def with_algorithm(config: Config, own: Any = None) -> tuple[Config, type[Algorithm], Any]:
     """Check the algorithm's settings, and fill in their defaults."""
     given = dict(config.algorithm)
-    name = str(given.pop("name", "")).strip().lower()
-    algorithm = find_algorithm(name)
+    name = str(given.pop("name", "")).strip()
+    name = name if own else name.lower()
+    algorithm = checked(own, name) if own else find_algorithm(name)
     settings = algorithm.Settings.read(given, "algorithm.")
     if config.replay is not None and not algorithm.uses_replay:
         raise InputError(f"The algorithm '{name}' uses no replay, so it takes no replay settings.")
@@ -77,8 +80,12 @@ def assemble(
     placement: Placement,
     saved: dict[str, Any] | None,
     note: Callable[[str], None] = lambda text: None,
+    hooks: Hooks = Hooks(),  # noqa: B008
 ) -> Assembly:
-    config, algorithm, settings = with_algorithm(config)
+    config, algorithm, settings = with_algorithm(config, hooks.algorithm)
+    if config.evaluation.clip != "none" and not config.evaluation.every:
+        raise InputError("Clips are made at each evaluation. Add, for one, --set evaluation.every=100k.")
+    check_can_write(f".{config.evaluation.clip}")
     interface, frames = task.survey(np.random.SeedSequence(config.seed))
     reference = median_image(frames) if interface.encoding.is_bytes else np.zeros_like(frames[0])
     source = None
@@ -86,14 +93,13 @@ def assemble(
         Interface.read(saved["interface"]).check_matches(interface)
         reference = saved["reference"].reshape(reference.shape)
     elif config.transfer.policy:
-        source, reference = open_initial(config, interface, reference)
-    blueprint = blueprint_for(
-        interface, config.network, algorithm.head, reference if frames.dtype == np.uint8 else None
-    )
+        source, reference = open_initial(config, interface, reference, hooks.network)
+    background = reference if frames.dtype == np.uint8 else None
+    blueprint = blueprint_for(interface, config.network, algorithm.head, background, hooks.network, config.seed)
     spare = FlatWeights(blueprint.initialised(config.seed), trained=False)
     if source is not None:
         copy_layers(source, spare.network, config.transfer)
-    guides, bookmark = open_guides(config, interface, note), _first_bookmark(config, task, saved)
+    guides, bookmark = open_guides(config, interface, hooks.network, note), _first_bookmark(config, task, saved)
 
     trails = [Trail.average(config.optimizer.average)] if config.optimizer.average else []
     if isinstance(settings, TargetSettings) and settings.target_every > 0:

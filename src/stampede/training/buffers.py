@@ -17,8 +17,8 @@ def memory_left(needed: int) -> int:
     usable = usable_memory()
     if needed > usable:
         raise InputError(
-            f"Rollouts and weights need {_gigabytes(needed)} of memory, and {_gigabytes(usable)} is free. "
-            "Lower actors, rollout or the network's size."
+            f"Workers, rollouts and weights need {_gigabytes(needed)} of memory, and {_gigabytes(usable)} is free. "
+            "Lower workers, actors, rollout or the network's size."
         )
     return usable - needed
 

@@ -11,16 +11,17 @@ from stampede.errors import InputError
 from stampede.networks.network import Network
 from stampede.networks.trunks import ConvolutionalTrunk
 from stampede.roles.casting import Guides
-from stampede.runs.policy import Policy, load_policy
+from stampede.runs.policy import Policy, load_policy, read_card
+from stampede.settings.code import Code
 from stampede.settings.config import Config
 
 _SEEING = "preprocessing", "size", "stack", "skip"
 _ACTING = "action_set", "action_subset"
 
 
-def _fitting(path: str, interface: Interface, must_act: bool) -> Policy:
+def _fitting(path: str, interface: Interface, must_act: bool, module: Code | None) -> Policy:
     """Lower layers may come from another game, but whatever picks actions must know this one."""
-    policy = load_policy(path)
+    policy = load_policy(path, network=module if read_card(path).network.module else None)
     own = policy.card.interface
     if must_act and own.name != interface.name:
         raise InputError(f"'{path}' plays '{own.name}', not '{interface.name}'.")
@@ -33,26 +34,28 @@ def _fitting(path: str, interface: Interface, must_act: bool) -> Policy:
     return policy
 
 
-def _guide(path: str, interface: Interface) -> Network | None:
+def _guide(path: str, interface: Interface, module: Code | None) -> Network | None:
     if not path:
         return None
-    network = _fitting(path, interface, must_act=True).network
+    network = _fitting(path, interface, True, module).network
     if network.state_size:
         raise InputError(f"'{path}' has an LSTM, and a teacher or adviser must act on one observation alone.")
     return network
 
 
-def open_guides(config: Config, interface: Interface, note: Callable[[str], None]) -> Guides:
+def open_guides(config: Config, interface: Interface, module: Code | None, note: Callable[[str], None]) -> Guides:
     return Guides(
-        teacher=_guide(config.refresher.teacher if config.refresher else "", interface),
-        adviser=_guide(config.adviser.policy, interface),
+        teacher=_guide(config.refresher.teacher if config.refresher else "", interface, module),
+        adviser=_guide(config.adviser.policy, interface, module),
         lessons=load_lessons(Path(config.demos.path), interface, note) if config.demos.path else None,
     )
 
 
-def open_initial(config: Config, interface: Interface, reference: np.ndarray) -> tuple[Network, np.ndarray]:
+def open_initial(
+    config: Config, interface: Interface, reference: np.ndarray, module: Code | None
+) -> tuple[Network, np.ndarray]:
     """The network to copy from, and the reference frame that keeps its function the same."""
-    policy = _fitting(config.transfer.policy, interface, must_act=config.transfer.depth == "all")
+    policy = _fitting(config.transfer.policy, interface, config.transfer.depth == "all", module)
     trunk = policy.network.trunk
     for key in "input", "padding":
         stored, wanted = getattr(policy.card.network, key), getattr(config.network, key)

@@ -13,6 +13,7 @@ from stampede.training.buffers import build_past, build_replay, memory_left
 
 _VECTORS_PER_WORKER = 4  # weights, gradients, a target network and an average
 _SHARED_VECTORS = 6
+_PROCESS_BYTES = 250 * 10**6  # Python, torch and numba, without what processes share
 
 
 def _metrics(plan: Plan) -> list[str]:
@@ -40,7 +41,8 @@ def house(plan: Plan, frames: np.ndarray, placement: Placement, weights: np.ndar
         vectors = _VECTORS_PER_WORKER * len(placement.seats) + _SHARED_VECTORS
         # Learning copies a rollout, and the dense path turns its bytes into floats.
         rollout_bytes = step_bytes * (config.rollout + 1) * config.actors * (capacity + 5)
-        memory = memory_left(rollout_bytes + vectors * weights.nbytes)
+        processes = 1 + len(placement.seats) * (config.runtime != "local")
+        memory = memory_left(rollout_bytes + vectors * weights.nbytes + processes * _PROCESS_BYTES)
         zero_fill = bool(interface.atari and interface.atari.zero_fill)
         layout = FrameFormat(plan.blueprint.shape, interface.stack, zero_fill, plan.reference)
         replay = build_replay(config, layout, frames, memory)

@@ -1,5 +1,6 @@
 """Keeps a run's scores and writes its logs and policy files."""
 
+import time
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from stampede.errors import InputError
 from stampede.roles.messages import Evaluated, Game
 from stampede.runs.logs import Events, Table
-from stampede.runs.policy import BEST, LATEST, PolicyCard, load_policy, save_policy
+from stampede.runs.policy import BEST, LATEST, PolicyCard, read_card, save_policy
 from stampede.runtimes.optimizers import learning_rate
 from stampede.runtimes.worker import Crew
 from stampede.settings.exploration import Selection
@@ -17,6 +18,7 @@ from stampede.training.assembly import Assembly
 
 LOG_NAMES = "metrics.csv", "games.csv", "evaluations.csv", "train.csv", "eval.csv"
 
+_POLICY_SECONDS = 15.0  # so that `watch` can follow a run
 _GAME_COLUMNS = "steps", "frames", "seconds", "actor", "score", "game_steps", "truncated"
 _EVALUATION_COLUMNS = (
     *("steps", "frames", "seconds", "games", "mean", "ci95_low", "ci95_high"),
@@ -35,7 +37,8 @@ class Journal:
         self._recent: deque[float] = deque(state.get("recent", []), maxlen=max(10, self._config.actors))
         self._last_row = state.get("last_row") or {"steps": 0, "updates": 0, "seconds": 0.0, "sums": self._tally.sums()}
         self._epoch = state.get("epoch") or self._new_epoch(0)
-        self._best = self._stored_best()
+        self._best, self._policy_saved_at = self._stored_best(), time.monotonic()
+        self._evaluation_score: float | None = None
 
         columns = ["steps", "frames", "seconds", "updates", "games", "score", "steps_per_second"]
         columns += ["updates_per_step", "learning_rate", *self._tally.metrics]
@@ -75,17 +78,19 @@ class Journal:
         low, high = result.ci95 or (None, None)
         row = {**result.as_dict(), "ci95_low": low, "ci95_high": high}
         self._tables["evaluations.csv"].add({**self._place(message.steps, seconds), **row})
+        self._evaluation_score = result.mean
         self._events.add(message.steps, {"evaluation_score": result.mean})
         if self._config.log.epoch:
             averages = result.mean, message.mean_score_of_choices, self._config.evaluation.epsilon
             self._add_epoch_row("eval.csv", message.steps, message.updates, *averages, seconds)
         self._offer_best(result.mean, message.steps, message.weights)
 
-    def log_if_due(self, seconds: float, is_final: bool = False) -> None:
+    def log_if_due(self, seconds: float, is_final: bool = False) -> dict[str, Any] | None:
+        """Return the new row of metrics, if there is one."""
         steps, last, every = self._tally.steps, self._last_row, self._config.log.every
         warmup = self._config.warmup if self._config.log.epoch else 0  # so that rows fall on the ends of epochs
         if steps == last["steps"] or not (is_final or (steps - warmup) // every > (last["steps"] - warmup) // every):
-            return
+            return None
         updates, buffers = self._tally.updates, self._casting.buffers
         scalars = {
             "updates": updates,
@@ -109,6 +114,9 @@ class Journal:
             self._log_epoch(steps, updates, scalars["epsilon"], seconds)
         if not self._config.evaluation.every and self.score is not None and self.has_reached(-np.inf):
             self._offer_best(self.score, steps, self._casting.parameters.acting)
+        if time.monotonic() - self._policy_saved_at > _POLICY_SECONDS:
+            self.save_latest_policy()
+        return {**self._place(steps, seconds), **scalars, "evaluation_score": self._evaluation_score}
 
     def _new_epoch(self, number: int) -> dict[str, Any]:
         return {"number": number, "score": 0.0, "games": 0, "sums": self._tally.sums()}
@@ -130,7 +138,7 @@ class Journal:
     def _stored_best(self) -> float | None:
         """From the file itself, which may be newer than the checkpoint."""
         try:
-            return load_policy(self._folder / BEST).card.score
+            return read_card(self._folder / BEST).score
         except InputError:
             return None
 
@@ -140,6 +148,7 @@ class Journal:
             self._best = score
 
     def save_latest_policy(self) -> None:
+        self._policy_saved_at = time.monotonic()
         for name in (LATEST, BEST) if self._best is None else (LATEST,):
             self._save_policy(name, self._tally.steps, self._casting.parameters.acting, None)
 

@@ -20,7 +20,7 @@ class Run:
     steps_per_second: float  # while training
     protocol: str
     network_path: str  # "sparse" or "dense": which computed most samples
-    stopped_by: str  # "steps", "seconds", "score" or "signal"
+    stopped_by: str  # "steps", "seconds", "score", "signal" or "callback"
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -26,6 +26,7 @@ from stampede.runtimes.local import LocalCrew
 from stampede.runtimes.processes import ProcessCrew
 from stampede.runtimes.worker import Crew
 from stampede.settings.config import Config
+from stampede.training.hooks import Hooks
 from stampede.training.result import Run
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ def run_session(
     config: Config,
     task: Task,
     where: Path | Resumption | None,
+    hooks: Hooks,
     address: str | None,
     progress: Progress,
     started_at: float,
@@ -69,7 +71,7 @@ def run_session(
 
         cleanup.enter_context(one_thread())
         cleanup.enter_context(on_first_compilation(lambda: progress.note(COMPILING)))
-        assembly = assemble(config, task, placement, saved, progress.note)
+        assembly = assemble(config, task, placement, saved, progress.note, hooks)
         config = assembly.casting.config
         if config.runtime == "cluster":
             from stampede.training.machines import cluster_crew
@@ -84,7 +86,7 @@ def run_session(
             checkpoints = Checkpoints(folder.path)
         _introduce(assembly.casting, placement, folder.path, progress)
         try:
-            return Supervisor(folder.path, assembly, crew, checkpoints, saved, progress).run(started_at)
+            return Supervisor(folder.path, assembly, crew, checkpoints, saved, progress).run(started_at, hooks.callback)
         except (TrainingError, OSError) as error:
             newest = checkpoints.find(None)
             cause = error if isinstance(error, TrainingError) else f"The run cannot go on: {error}."
@@ -150,7 +152,7 @@ def _set_aside(folder: Path, later: list[Path], log_sizes: dict[str, int], progr
         return
     aside = folder / "superseded" / f"{time.time():.3f}"
     aside.mkdir(parents=True)
-    for file in [*longer, *(folder.glob(LATEST) if later else [])]:
+    for file in [*longer, *folder.glob(LATEST)]:
         shutil.copyfile(file, aside / file.name)
     for checkpoint in reversed(later):
         checkpoint.rename(aside / checkpoint.name)

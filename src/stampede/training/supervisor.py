@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from stampede.reports.progress import COMPILING, Progress, Status
-from stampede.roles.messages import Evaluated, Games, Notice
+from stampede.roles.messages import Evaluated, Filmed, Games, Notice
+from stampede.runs.archive import write_atomically
 from stampede.runs.checkpoints import Checkpoints
 from stampede.runtimes.worker import Compiling, Crew, Job, Ready
 from stampede.training.assembly import Assembly
+from stampede.training.hooks import Callback
 from stampede.training.journal import Journal
 from stampede.training.result import Run
 from stampede.training.signals import StopSignals
@@ -35,6 +37,8 @@ class Supervisor:
         self._worker_states = self._usable_states(saved) if saved else None
         self._first_step_at: float | None = None
         self._winning_score: float | None = None
+        self._is_called_off = False
+        self._callback_error: Exception | None = None
 
     def _compatibility(self) -> dict[str, Any]:
         """Workers can take up their games and generators only if this has not changed."""
@@ -66,7 +70,7 @@ class Supervisor:
         """Time spent training, over all sessions."""
         return self._earlier_seconds + self._session_seconds
 
-    def run(self, started_at: float) -> Run:
+    def run(self, started_at: float, callback: Callback | None) -> Run:
         casting, tally, settings = self._casting, self._tally, self._config.checkpoints
         saved_steps, next_save = tally.steps, min(settings.seconds, _FIRST_CHECKPOINT_SECONDS)
         try:
@@ -74,7 +78,7 @@ class Supervisor:
                 self._crew.start(Job(tally, casting, self._config.patience), self._worker_states, self._receive)
                 while not (stopped_by := "signal" if signals.received else self._spent_budget()):
                     self._crew.advance()
-                    self._journal.log_if_due(self._seconds)
+                    self._log(callback)
                     if self._first_step_at is not None:
                         self._progress.update(self._status)
                     is_due = bool(settings.steps) and tally.steps // settings.steps > saved_steps // settings.steps
@@ -84,14 +88,26 @@ class Supervisor:
                         tally.set_hold(0)
                 stopped_at = tally.steps - casting.first_step, self._session_seconds
                 states = self._crew.hold(finishing=lambda: stopped_by == "steps" and not signals.received)
-                self._journal.log_if_due(self._seconds, is_final=True)
+                self._log(callback, is_final=True)
                 self._save(states)
         finally:
             self._journal.close()
+        if self._callback_error is not None:
+            raise self._callback_error
         return self._result(stopped_by, stopped_at[0] / max(stopped_at[1], 1e-9), started_at)
+
+    def _log(self, callback: Callback | None, is_final: bool = False) -> None:
+        row = self._journal.log_if_due(self._seconds, is_final)
+        if row is not None and callback is not None and self._callback_error is None:
+            try:
+                self._is_called_off |= bool(callback(row))
+            except Exception as error:  # raised once the run is saved
+                self._is_called_off, self._callback_error = True, error
 
     def _spent_budget(self) -> str | None:
         config = self._config
+        if self._is_called_off:
+            return "callback"
         if self._winning_score is not None:
             return "score"
         if self._tally.budget is not None and self._tally.steps >= self._tally.budget:
@@ -109,6 +125,9 @@ class Supervisor:
             self._journal.add_evaluation(message, self._seconds)
             result = message.evaluation
             self._progress.note(f"Evaluation at {message.steps:,} steps: {result.mean:.2f} over {result.games} games.")
+        elif isinstance(message, Filmed):
+            (self._folder / "clips").mkdir(exist_ok=True)
+            write_atomically(self._folder / "clips" / message.name, message.content)
         elif isinstance(message, Ready):
             self._first_step_at = self._first_step_at or time.monotonic()
         elif isinstance(message, Compiling | Notice):

@@ -38,15 +38,14 @@ def _describer() -> Callable[[], str]:
     def describe() -> str:
         import hashlib
         import pathlib
+        from importlib import import_module
         from importlib.metadata import version
 
         try:
-            import stampede
-
-            emulator = version("ale-py")
+            stampede, emulator = import_module("stampede"), version("ale-py")
         except ImportError:
             return "no Stampede"
-        root = pathlib.Path(stampede.__file__).parent
+        root = pathlib.Path(str(stampede.__file__)).parent
         sources = sorted(file.read_bytes().replace(b"\r\n", b"\n") for file in root.rglob("*.py"))
         digest = hashlib.sha256(b"".join(sources)).hexdigest()[:8]
         return f"Stampede {stampede.__version__} (source {digest}) with ale-py {emulator}"

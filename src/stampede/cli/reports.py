@@ -1,0 +1,124 @@
+"""The commands that look at what was trained."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import stampede
+from stampede.cli.commands import EnvAgain, Json, NetworkAgain, Protocol, app, show
+
+PolicyPath = Annotated[Path, Argument(help="A run folder or a policy file.")]
+Actions = Annotated[str | None, Option(help="sample or greedy. Default: as the preset evaluates.")]
+Epsilon = Annotated[float | None, Option(help="Chance of a uniform action. Default: the preset's.")]
+Seed = Annotated[int, Option(help="Seeds the games and the actions.")]
+
+
+@contextlib.contextmanager
+def _playing() -> Iterator[None]:
+    from stampede.kernels.compiler import on_first_compilation
+    from stampede.reports.progress import COMPILING
+
+    with contextlib.redirect_stdout(sys.stderr), on_first_compilation(lambda: print(COMPILING)):
+        yield
+
+
+@app.command("eval")
+def evaluate(
+    policy: PolicyPath,
+    games: Annotated[int | None, Option(help="Whole games to play. Default: 30.")] = None,
+    steps: Annotated[str | None, Option(metavar="COUNT", help="Instead, play this many steps, such as 125k.")] = None,
+    protocol: Protocol = None,
+    actions: Actions = None,
+    epsilon: Epsilon = None,
+    seed: Seed = 0,
+    workers: Annotated[int, Option(help="Processes. With 0, Atari takes one for each usable core.")] = 0,
+    env: EnvAgain = None,
+    network: NetworkAgain = None,
+    as_json: Json = False,
+) -> None:
+    """Play whole games with a policy and report their raw scores."""
+    if games is not None and steps is not None:
+        raise stampede.InputError("Give --games or --steps, not both.")
+    count = 30 if games is None else games
+
+    def report(scores: list[float]) -> None:
+        if len(scores) % max((len(scores) if steps else count) // 30, 1) == 0:
+            print(f"game {len(scores)}{'' if steps else f' of {count}'}: {scores[-1]:g}", file=sys.stderr)
+
+    with _playing():
+        result = stampede.evaluate(
+            policy, count, steps=steps, protocol=protocol, actions=actions, epsilon=epsilon,
+            seed=seed, workers=workers, env=env, network=network, on_game=report,
+        )  # fmt: skip
+    show(result, as_json)
+
+
+@app.command()
+def watch(
+    policy: PolicyPath,
+    video: Annotated[Path | None, Option(help="Write an MP4 or GIF file, rather than open a window.")] = None,
+    saliency: Annotated[bool, Option("--saliency", help="Colour what the best action rests on.")] = False,
+    demos: Annotated[Path | None, Option(metavar="DATASET", help="Replay these games under the policy's eye.")] = None,
+    games: Annotated[int | None, Option(help="Stop after this many. Default: 1 for a video.")] = None,
+    steps: Annotated[str | None, Option(metavar="COUNT", help="Stop after this many. Default: 450 for a GIF.")] = None,
+    speed: Annotated[float, Option(help="A multiple of the game's own speed.")] = 1.0,
+    protocol: Protocol = None,
+    actions: Actions = None,
+    epsilon: Epsilon = None,
+    seed: Seed = 0,
+    env: EnvAgain = None,
+    network: NetworkAgain = None,
+    as_json: Json = False,
+) -> None:
+    """Show a policy at play. A run that is still training is followed."""
+    with _playing():
+        result = stampede.watch(
+            policy, video=video, saliency=saliency, demos=demos, games=games, steps=steps, speed=speed,
+            protocol=protocol, actions=actions, epsilon=epsilon, seed=seed, env=env, network=network,
+        )  # fmt: skip
+    show(result, as_json)
+
+
+@app.command()
+def plot(
+    runs: Annotated[list[Path], Argument(help="Run folders, or folders of them.")],
+    out: Annotated[Path, Option(help="A PNG, SVG or PDF file.")] = Path("curves.png"),
+    x: Annotated[str, Option("--x", help="steps, frames or seconds.")] = "steps",
+    as_json: Json = False,
+) -> None:
+    """Draw learning curves, with a band across seeds."""
+    show(stampede.plot(runs, out, x=x), as_json)
+
+
+@app.command()
+def export(
+    policy: PolicyPath,
+    out: Annotated[Path, Option(help="The ONNX file.")] = Path("policy.onnx"),
+    network: NetworkAgain = None,
+    as_json: Json = False,
+) -> None:
+    """Write a policy as an ONNX model, and check it in ONNX Runtime."""
+    with _playing():
+        result = stampede.export(policy, out, network=network)
+    show(result, as_json)
+
+
+@app.command()
+def study(
+    file: Annotated[Path, Argument(help="A TOML file of games, presets, settings and seeds.")],
+    out: Annotated[Path | None, Option(help="The study's folder. Default: its name under studies.")] = None,
+    cores: Annotated[int | None, Option(help="Processes that may train at once. Default: the usable cores.")] = None,
+    env: Annotated[list[str] | None, Option(help="A module:factory among the games, again. Repeatable.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run games × presets × seeds, and write a report. Run it again to go on."""
+    with contextlib.redirect_stdout(sys.stderr):
+        result = stampede.study(file, out=out, cores=cores, env=env or ())
+    show(result, as_json)
+    if result.failed:
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Studies: games × methods × seeds, run and reported together."""

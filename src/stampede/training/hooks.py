@@ -1,0 +1,26 @@
+"""The user's own code in a run."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stampede.errors import InputError
+from stampede.settings.code import Code, named_again
+from stampede.settings.config import Config
+
+Callback = Callable[[dict[str, Any]], bool | None]
+
+
+class Hooks(NamedTuple):
+    network: Callable[..., Any] | None = None
+    algorithm: Any = None
+    callback: Callback | None = None
+
+    @classmethod
+    def of(cls, config: Config, network: Code | None, algorithm: Code | None, callback: Callback | None) -> "Hooks":
+        if callback is not None and not callable(callback):
+            raise InputError("The callback must be a function that takes a row of metrics.")
+        return cls(
+            named_again(config.network.module, network, "network"),
+            named_again(str(config.algorithm.get("name", "")), algorithm, "algorithm"),
+            callback,
+        )
