@@ -37,4 +37,4 @@ class WeightedRegression(extend.Algorithm):
 
 if __name__ == "__main__":
     # The preset, `async-ppo` unless you name one, supplies the actors, the network and the optimiser.
-    print(stampede.train("CartPole-v1", algorithm=WeightedRegression, steps="20k"))
+    print(stampede.train("CartPole-v1", algorithm=WeightedRegression, settings={"returns.gamma": 0.9}, steps="30k"))

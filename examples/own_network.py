@@ -15,10 +15,10 @@ class Residual(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         features = self.entry(observations)
-        return (features + self.block(features)).tanh()
+        return (features + self.block(features)).relu()
 
 
 if __name__ == "__main__":
-    run = stampede.train("CartPole-v1", preset="async-ppo", runtime="local", network=Residual, steps="20k")
+    run = stampede.train("CartPole-v1", runtime="local", network=Residual, steps="20k")
     # A file never causes an import, so the class is named again.
     print(stampede.evaluate(stampede.load_policy(run, network=Residual), games=10))

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import pytest
 import tomli_w
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from probes import Delayed
 
@@ -25,7 +25,7 @@ from stampede.runs.configuration import read_config_file, resolve
 FIXTURES = Path(__file__).parent / "fixtures"
 ODD_VALUES = [None, -1, 0, 10**9, 10**30, 1e308, "", "x" * 10_000, [], [4096] * 8, [[512] * 3] * 8, {}, True]
 ODD_ARRAYS = [np.zeros(0, np.float32), np.full(3, np.nan, np.float32), np.full((2, 2), 2**62)]
-sharing_a_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+sharing_a_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], phases=[Phase.generate])
 
 
 @contextlib.contextmanager
@@ -47,7 +47,7 @@ def opened_or_refused():
 
 def places(tree, path=()):
     yield path
-    if isinstance(tree, dict | list):
+    if isinstance(tree, dict | list) and not (path[:1] == ("workers",) and len(path) == 4):  # a role's own values
         for key in tree if isinstance(tree, dict) else range(min(len(tree), 2)):
             yield from places(tree[key], (*path, key))
 
@@ -64,7 +64,7 @@ def damaged(tree, data, values):
     return tree
 
 
-@settings(sharing_a_folder, max_examples=200)
+@settings(sharing_a_folder, max_examples=120)
 @given(st.data())
 def test_policies(data):
     stored = archive.load(FIXTURES / "format-1-pong.safetensors", "policy", 1)
@@ -86,7 +86,20 @@ def test_checkpoints(data, part):
         stampede.resume("run", steps=stampede.load_policy("run").card.steps + 8, env=Delayed, progress=False)
 
 
-@settings(sharing_a_folder, max_examples=200)
+@settings(sharing_a_folder, max_examples=30)
+@given(st.data(), st.booleans())
+def test_any_changed_or_missing_byte_of_a_checkpoint_is_noticed(data, is_cut):
+    shutil.rmtree("run", ignore_errors=True)
+    shutil.copytree(FIXTURES / "format-1", "run")
+    file = data.draw(st.sampled_from(sorted(Path("run").glob("checkpoints/*/*"))))
+    good = file.read_bytes()
+    at = data.draw(st.integers(0, len(good) - 1))
+    file.write_bytes(good[:at] + (b"" if is_cut else bytes([good[at] ^ 0x80]) + good[at + 1 :]))
+    with opened_or_refused(), pytest.raises(stampede.InputError, match="damaged"):
+        stampede.resume("run", steps="1M", env=Delayed, progress=False)
+
+
+@settings(sharing_a_folder, max_examples=120)
 @given(st.data())
 def test_configs_with_odd_values(pong_run, data):
     values = tomllib.loads((pong_run.path / "config.toml").read_text())

@@ -1,5 +1,6 @@
 """The examples as users run them, and the ways of extending the library that they show."""
 
+import json
 import os
 import runpy
 import shutil
@@ -135,7 +136,7 @@ def test_the_aws_file_fits_rays_schema():
     import ray.autoscaler
     import yaml
 
-    schema = yaml.safe_load((Path(ray.autoscaler.__file__).parent / "ray-schema.json").read_text())
+    schema = json.loads((Path(ray.autoscaler.__file__).parent / "ray-schema.json").read_text())
     config = yaml.safe_load((EXAMPLES / "aws-cluster.yaml").read_text())
     jsonschema.validate(config, schema)
     assert "--include-dashboard=false" in config["head_start_ray_commands"][-1]

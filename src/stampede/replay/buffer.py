@@ -236,6 +236,8 @@ class ReplayBuffer:
     def load_state(self, state: dict[str, Any], segments: Any) -> None:
         """Fill an empty buffer from `state` and an iterable of segments, oldest first."""
         counters = self._shared["counters"]
+        if state["spans"].shape != self.spans.shape or not 0 <= state["spans"].min() <= state["spans"].max() < 2**60:
+            raise ValueError("its replay does not fit")
         counters[:, OLDEST] = counters[:, COUNT] = state["spans"][:, 0]
         for segment in segments:
             for lane, saved in enumerate(segment["lanes"]):
@@ -251,6 +253,11 @@ class ReplayBuffer:
         skip = int(arrays[0][COUNT]) - saved["begin"]
         if (skip < 0 and len(sizes)) or (sizes < 0).any() or (sizes > len(self._reference)).any():
             raise ValueError("a replay segment does not fit")
+        if saved["frames"].dtype != np.uint8 or saved["frames"].shape != (sizes.sum(),):
+            raise ValueError("a replay segment lacks frames")
+        kinds = {name: saved[name].dtype == kernels.SLOT[name] for name in ("action", "reward", "flags", "age")}
+        if not all(kinds.values()) or any(saved[name].shape != sizes.shape for name in kinds):
+            raise ValueError("a replay segment's columns do not fit")
         columns = (np.cumsum(sizes), sizes, saved["action"], saved["reward"], saved["flags"], saved["age"])
         for end, size, *fields in zip(*(column[max(skip, 0) :].tolist() for column in columns), strict=True):
             kernels.append(*arrays, saved["frames"][end - size : end], *fields, 1.0)  # type: ignore[call-arg]

@@ -82,7 +82,7 @@ class Panel:
         else:
             lengths = 0.1 + 0.9 * (scores - scores.min()) / (np.ptp(scores) or 1)
             labels = [f"{score:.3g}" if abs(score) >= 100 else f"{score:.2f}" for score in scores]
-        self._write("action probabilities" if self._is_policy else "Q values, lowest to highest", _LEFT, 64, _FAINT)
+        self._write("action probabilities" if self._is_policy else "Q values", _LEFT, 64, _FAINT)
         best = [action for action in np.argsort(-scores)[:_MOST_ROWS].tolist() if action != moment.action]
         shown = sorted([moment.action, *best[: _MOST_ROWS - 1]])
         pitch = min(252 // len(shown), 26)

@@ -85,10 +85,10 @@ def _draw_panel(axes: Any, env: str, methods: Methods, axis: str, lines: dict[st
         (lines[label],) = axes.plot(places, scores.mean(0), color=colour, linestyle=dashes, marker=marker)
         if len(played) > 1:
             axes.fill_between(places, scores.min(0), scores.max(0), color=colour, alpha=0.18, linewidth=0)
-            for history in played:  # where some seeds went on for longer, they go on alone
-                beyond = history.curve.x > places[-1]
-                if beyond.sum() > 2:
-                    axes.plot(history.curve.x[beyond], history.curve.y[beyond], color=colour, linewidth=0.6)
+            for history, last in zip(played, scores[:, -1], strict=True):  # seeds that went on for longer go on alone
+                x, y = (values[history.curve.x > places[-1]] for values in history.curve)
+                if len(x) > 2:
+                    axes.plot([places[-1], *x], [last, *y], color=colour, linewidth=0.6)
     described = ("unlike protocols: " if len(protocols) > 1 else "protocol ") + " and ".join(sorted(protocols))
     axes.set_title(textwrap.fill(f"{env}, {described}" if protocols else f"{env}: no game has ended", 52), fontsize=10)
     axes.set(xlabel=AXES[axis], ylabel="raw score of training games", xlim=(0, None))

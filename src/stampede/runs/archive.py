@@ -20,6 +20,15 @@ from stampede.errors import InputError
 
 MOST_BYTES = 4 * 2**30
 _MOST_HEADER_BYTES = 32 * 2**20
+_SIGNS_OF_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    safetensors.SafetensorError,
+)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -65,7 +74,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     """Whatever goes wrong while using a file's content means that the file is damaged."""
     try:
         yield
-    except (ValueError, KeyError, IndexError, TypeError, RecursionError, safetensors.SafetensorError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         if isinstance(error, InputError) and str(path) in str(error):
             raise
         raise InputError(

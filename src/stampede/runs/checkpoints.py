@@ -101,7 +101,13 @@ class Checkpoints:
             with archive.reading(path, "checkpoint"):
                 files = [path / _segment_name(name, segment) for segment in state["segments"]]
                 buffer.load_state(state, (archive.load(file, "replay segment", CHECKPOINT_FORMAT) for file in files))
-            self._segments[name] = state["segments"]
+                self._segments[name] = [
+                    {
+                        "number": int(each["number"]),
+                        "ends": np.array(each["ends"], np.int64).reshape(len(buffer.spans)).tolist(),
+                    }
+                    for each in state["segments"]
+                ]
         self._previous = path
         return True
 

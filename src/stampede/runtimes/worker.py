@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from stampede.errors import InputError
 from stampede.runtimes.tally import Tally
 
 Send = Callable[[Any], None]  # passes a message to the supervisor
@@ -53,8 +54,12 @@ class Worker:
         self.tally.row = number
         self.roles = job.make_roles(number, send)
         if state is not None:
-            for role, role_state in zip(self.roles, state, strict=True):
-                role.load_state(role_state)
+            try:
+                for role, role_state in zip(self.roles, state, strict=True):
+                    role.load_state(role_state)
+            except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+                cause = f"{type(error).__name__}: {str(error)[:200]}"
+                raise InputError(f"The checkpoint is damaged, or was made with other code ({cause}).") from error
         send(Ready())
 
     def round(self) -> bool:

@@ -61,7 +61,9 @@ class Section(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(_explain(cls, error.errors()[0], prefix)) from None
+            # A misspelt key also leaves one missing, and the misspelling is the cause.
+            first = min(error.errors(), key=lambda problem: problem["type"] == "missing")
+            raise InputError(_explain(cls, first, prefix)) from None
 
     @classmethod
     def names(cls, prefix: str = "") -> list[str]:
@@ -69,10 +71,15 @@ class Section(BaseModel):
         found = []
         for name, field in cls.model_fields.items():
             found.append(prefix + name)
-            for kind in field.annotation, *get_args(field.annotation):
-                if isinstance(kind, type) and get_origin(kind) is None and issubclass(kind, Section):
-                    found += kind.names(f"{prefix}{name}.")
+            for kind in _sections_in(field.annotation):
+                found += kind.names(f"{prefix}{name}.") if kind is not cls else []
         return found
+
+
+def _sections_in(annotation: Any) -> list[type[Section]]:
+    if isinstance(annotation, type) and get_origin(annotation) is None:
+        return [annotation] if issubclass(annotation, Section) else []
+    return [kind for part in get_args(annotation) for kind in _sections_in(part)]
 
 
 def _explain(section: type[Section], problem: Mapping[str, Any], prefix: str) -> str:

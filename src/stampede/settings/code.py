@@ -20,7 +20,8 @@ def names_code(name: str) -> bool:
 def name_of(code: Code, kind: str = "environment") -> str:
     if isinstance(code, str):
         return code.strip()
-    if not callable(code) or hasattr(code, "state_dict"):
+    is_a_module = hasattr(code, "state_dict") and not isinstance(code, type)  # which can be called, but makes nothing
+    if is_a_module or not callable(code):
         raise InputError(f"Give the {kind} as a name, or as a function or class that makes one.")
     function = getattr(code, "func", code)  # see through functools.partial
     return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"

@@ -21,6 +21,7 @@ STUDY_FORMAT = 1
 MOST_RUNS = 10_000
 
 _Listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_Tidied = BeforeValidator(lambda value: tidy(value) if isinstance(value, dict) else value)
 _Name = Annotated[str, Field(min_length=1, max_length=200)]
 _Seed = Annotated[Integer, Field(ge=0, lt=2**63)]
 
@@ -35,11 +36,8 @@ class _Counted(Section):
 
 class Method(Section):
     name: _Name
-    """What the report calls it."""
     preset: _Name = "fast"
-    """The preset that it changes."""
     settings: dict[str, Any] = Field(default={})
-    """Laid over the study's own."""
 
 
 class Design(Section):
@@ -51,10 +49,8 @@ class Design(Section):
     """Atari games or Gymnasium ids."""
     presets: Annotated[list[_Name], _Listed] = Field(default=[])
     """Each is a method under its own name. With no `methods` either, the study is of `fast`."""
-    methods: Annotated[
-        list[Annotated[Method, BeforeValidator(lambda v: tidy(v) if isinstance(v, dict) else v)]], _Listed
-    ] = Field(default=[])
-    """Presets with settings of their own."""
+    methods: Annotated[list[Annotated[Method, _Tidied]], _Listed] = Field(default=[])
+    """Tables with a `name`, a `preset` (`fast` by default) and `settings` that are laid over the study's."""
     seeds: Annotated[list[_Seed], BeforeValidator(_seeds)] = Field(default=[1, 2, 3], min_length=1)
     """A list, or a number N for 1 to N."""
     steps: Count | None = None

@@ -10,7 +10,6 @@ from typing import Any
 from stampede.envs.task import Factory, Task, choose_task
 from stampede.errors import InputError
 from stampede.reports.progress import open_progress
-from stampede.runs import archive
 from stampede.runs.checkpoints import Checkpoints
 from stampede.runs.configuration import BUDGET, read_config_file, resolve, usual_workers
 from stampede.runs.folder import CONFIG, RunFolder, check_is_free
@@ -19,6 +18,7 @@ from stampede.settings.config import Config
 from stampede.settings.tables import tidy
 from stampede.training.hooks import Callback, Hooks
 from stampede.training.result import Run
+from stampede.training.saved import check_saved
 from stampede.training.session import Resumption, run_session
 
 __all__ = ["Run", "resume", "train"]
@@ -169,8 +169,8 @@ def resume(
         chosen, state = checkpoints.find(checkpoint), None
         if chosen is not None:
             state = checkpoints.load(chosen)
-            with archive.reading(chosen, "checkpoint"):
-                done, elapsed, reached = int(state["tally"]["steps"]), float(state["seconds"]), state["reached_score"]
+            check_saved(chosen, state)
+            done, elapsed, reached = state["tally"]["steps"], state["seconds"], state["reached_score"]
             if seconds is not None and config.seconds is not None:
                 config = config.model_copy(update={"seconds": elapsed + config.seconds})
             _check_has_budget(_bounded(config), done, elapsed, reached and not budget)

@@ -90,8 +90,10 @@ def assemble(
     reference = median_image(frames) if interface.encoding.is_bytes else np.zeros_like(frames[0])
     source = None
     if saved is not None:
-        Interface.read(saved["interface"]).check_matches(interface)
-        reference = saved["reference"].reshape(reference.shape)
+        Interface.read(saved["interface"], "checkpoint.interface.").check_matches(interface)
+        if (saved["reference"].shape, saved["reference"].dtype) != (reference.shape, reference.dtype):
+            raise InputError("The checkpoint is damaged: its background does not fit its environment.")
+        reference = saved["reference"]
     elif config.transfer.policy:
         source, reference = open_initial(config, interface, reference, hooks.network)
     background = reference if frames.dtype == np.uint8 else None

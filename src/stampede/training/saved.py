@@ -1,0 +1,73 @@
+"""What a checkpoint must hold for the supervisor. Each role checks its own part as it loads it."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from stampede.runs import archive
+
+_Count = Annotated[int, Field(ge=0, le=10**16)]
+_Seconds = Annotated[float, Field(ge=0, le=1e12)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(strict=True, arbitrary_types_allowed=True, defer_build=True)
+
+
+class _Counts(_Table):
+    steps: _Count
+    updates: _Count
+    sums: np.ndarray
+
+
+class _Row(_Counts):
+    seconds: _Seconds
+
+
+class _Epoch(_Table):
+    number: _Count
+    score: float
+    games: _Count
+    sums: np.ndarray
+
+
+class _Journal(_Table):
+    games: _Count
+    recent: list[float]
+    running_reward: float | None = None
+    last_row: _Row
+    epoch: _Epoch
+    log_sizes: dict[str, _Count]
+
+
+class _Compatibility(_Table):
+    workers: list[Any] = Field(alias="number of workers", min_length=1)
+    roles: Any = Field(alias="set of roles")
+    emulator: str | None = Field(alias="version of ale-py")
+
+
+class _Saved(_Table):
+    interface: dict[str, Any]
+    reference: np.ndarray
+    first_bookmark: np.ndarray
+    parameters: dict[str, np.ndarray]
+    tally: _Counts
+    seconds: _Seconds
+    reached_score: bool
+    journal: _Journal
+    compatibility: _Compatibility
+    workers: list[list[dict[str, Any]]]
+
+
+def check_saved(checkpoint: Path, state: dict[str, Any]) -> None:
+    with archive.reading(checkpoint, "checkpoint"):
+        try:
+            saved = _Saved.model_validate(state)
+        except ValidationError as error:
+            raise ValueError(f"its {'.'.join(map(str, error.errors()[0]['loc']))} is missing or wrong") from None
+        if not saved.tally.sums.shape == saved.journal.last_row.sums.shape == saved.journal.epoch.sums.shape:
+            raise ValueError("its metrics do not fit together")
+        if not all(np.isfinite(vector).all() for vector in saved.parameters.values()):
+            raise ValueError("some weights are not numbers")
