@@ -45,7 +45,7 @@ def pong(options: argparse.Namespace) -> None:
     header("Seed", "Runtime", "Reached 18", "Steps", "Steps/s", "Staleness", "Bytes a step")
     runs: dict[str, list[dict[str, Any]]] = {"hogwild": [], "cluster": []}
     for seed in options.seeds:
-        flags, out = ("--until-score", 18, "--steps", "1M", "--seed", seed), options.out / f"cluster-{seed}"
+        flags, out = ("--until-score", 18, "--steps", "600k", "--seed", seed), options.out / f"cluster-{seed}"
         with Cluster(2, options.out) as cluster:
             runs["cluster"].append(result_of(launch(cluster, out, "pong", *flags), out))
         runs["hogwild"].append(train("pong", *flags, out=options.out / f"hogwild-{seed}"))

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import pickle
+import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -80,11 +81,17 @@ def _assist(connection: Any, first: int, stride: int) -> None:
         connection.send(traceback.format_exc())
 
 
+def _brief(connection: Any, message: bytes) -> None:
+    with contextlib.suppress(OSError):  # reading its answer will show that it has died
+        connection.send_bytes(message)
+
+
 def _play_all(tournament: _Tournament, workers: int, on_game: Callable[[float], None]) -> list[tuple[list[float], int]]:
     results, helpers = [], [spawn(_assist, first, workers) for first in range(1, workers)]
     try:
         for _, connection in helpers:
-            connection.send_bytes(cloudpickle.dumps(tournament))
+            # Sending waits until the helper has imported torch, and this process can play meanwhile.
+            threading.Thread(target=_brief, args=(connection, cloudpickle.dumps(tournament)), daemon=True).start()
         for number in range(len(tournament.sets)):
             if number % workers == 0:
                 results.append(tournament.play(number, on_game))

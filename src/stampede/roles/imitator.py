@@ -100,8 +100,8 @@ class Imitator(Role):
         terms = policy_terms(outputs.scores, pooled([batch.actions for batch in batches]))
         returns, cap = pooled([batch.rewards[:, 0] for batch in batches]), settings.advantage_cap or math.inf
         losses = self_imitation(*terms, outputs.values, returns, settings.value_weight, settings.entropy_weight, cap)
-        if settings.importance_exponent and settings.priority_exponent:
-            losses = losses * pooled([batch.weights for batch in batches if batch.weights is not None])
+        if weights := [batch.weights for batch in batches if batch.weights is not None]:
+            losses = losses * pooled(weights)
         return losses.sum() * (settings.weight / max(len(useful), settings.least_useful))
 
     def _renew(self, source: ReplayBuffer, batch: Batch) -> np.ndarray:

@@ -85,6 +85,7 @@ class Crew(ABC):
     """The workers of a run, as its supervisor sees them."""
 
     columns: tuple[str, ...] = ()  # of `scalars`
+    actors = 0  # if the runtime starts more than the config names
 
     @abstractmethod
     def start(self, job: Job, states: list[Any] | None, receive: Send) -> None: ...

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from stampede.settings.base import Integer, Positive, Section, Whole
+from stampede.settings.base import Decay, Integer, Positive, Section, Whole
 
 
 class Cluster(Section):
@@ -14,6 +14,8 @@ class Cluster(Section):
     """`combined`: seconds from the answer to one push until the next."""
     gain: Positive = 1.5
     """`combined`: the server scales a push by this ÷ the number of machines, and at most by 1."""
+    beta1: Decay = 0.5
+    """`combined`: the most that Adam's β₁ may be, because stale updates act as momentum of their own."""
     max_staleness: Whole | None = None
     """Drop a push if the server has made more than this many updates since the weights that it started from."""
     shards: Integer = Field(default=1, ge=1, le=64)

@@ -97,8 +97,8 @@ def _serve(_: Any, trial: Trial, ledger: Ledger) -> None:
         ledger.write(trial, failure=traceback.format_exc())
 
 
-def run_trials(trials: list[Trial], ledger: Ledger, cores: int, note: Callable[[str], None]) -> bool:
-    """Return whether a signal cut it short. A trial that fails does not stop the others."""
+def run_trials(trials: list[Trial], ledger: Ledger, cores: int, note: Callable[[str], None]) -> None:
+    """A signal cuts it short. A trial that fails does not stop the others."""
     waiting = [trial for trial in trials if ledger.evaluation(trial) is None]
     running: dict[Any, Trial] = {}
     done, has_told = len(trials) - len(waiting), False
@@ -124,7 +124,6 @@ def run_trials(trials: list[Trial], ledger: Ledger, cores: int, note: Callable[[
         finally:
             for process in running:
                 process.kill()
-    return signals.received
 
 
 def _conclude(trial: Trial, ledger: Ledger, status: int) -> str:

@@ -34,7 +34,7 @@ class Journal:
         self._crew, state = crew, state or {}
         self._running_reward: float | None = state.get("running_reward")
         self.games: int = state.get("games", 0)
-        self._recent: deque[float] = deque(state.get("recent", []), maxlen=max(10, self._config.actors))
+        self._recent: deque[float] = deque(state.get("recent", []), maxlen=max(10, self._config.actors, crew.actors))
         self._last_row = state.get("last_row") or {"steps": 0, "updates": 0, "seconds": 0.0, "sums": self._tally.sums()}
         self._epoch = state.get("epoch") or self._new_epoch(0)
         self._best, self._policy_saved_at = self._stored_best(), time.monotonic()

@@ -43,6 +43,7 @@ def cluster_crew(assembly: Assembly, preload: str, note: Callable[[str], None]) 
         Staffing(config.actors, config.min_actors_per_worker, most_workers),
         Rules(config.cluster, config.optimizer, config.horizon, casting.trails, sums),
         casting.parameters,
+        total_actors,
     )
     return ClusterCrew(mission, inspector, note)
 
@@ -67,6 +68,9 @@ def _for_machine(config: Config, post: Post, share: float) -> Config:
     """A Hogwild run with the machine's share of the actors and of each buffer."""
     changes: dict[str, Any] = {"runtime": "hogwild", "workers": post.workers, "actors": post.actors}
     changes["evaluation"] = config.evaluation.model_copy(update={"every": 0})
+    if config.cluster.mode == "combined":
+        beta1 = min(config.optimizer.beta1, config.cluster.beta1)
+        changes["optimizer"] = config.optimizer.model_copy(update={"beta1": beta1})
     for name in "replay", "imitation":
         if (table := getattr(config, name)) is not None:
             shares = {"capacity": max(round(table.capacity * share), 100), "warmup": round(table.warmup * share)}

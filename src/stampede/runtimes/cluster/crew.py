@@ -1,10 +1,13 @@
 """The cluster as the supervisor sees it."""
 
+import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+
+import ray
 
 from stampede.errors import TrainingError
 from stampede.runtimes.cluster.host import Kit, Orders, Report
@@ -26,6 +29,15 @@ class Mission(NamedTuple):
     staffing: Staffing
     rules: Rules
     parameters: SharedParameters  # the supervisor's
+    actors: int  # at the start
+
+
+@contextlib.contextmanager
+def _explaining_ray() -> Iterator[None]:
+    try:
+        yield
+    except ray.exceptions.RayError as error:
+        raise TrainingError(f"The cluster's head no longer answers: {error}") from error
 
 
 class ClusterCrew(Crew):
@@ -34,7 +46,7 @@ class ClusterCrew(Crew):
     columns = "machines", "staleness", "bytes_per_step", "push_count", "dropped_push_count"
 
     def __init__(self, mission: Mission, inspector: Inspector, note: Callable[[str], None]) -> None:
-        self._mission, self._note = mission, note
+        self._mission, self._note, self.actors = mission, note, mission.actors
         self._roster = Roster(mission.kit, mission.staffing, inspector, note)
         self._keeper: Keeper | None = None
         self._here = LocalCrew()
@@ -52,6 +64,7 @@ class ClusterCrew(Crew):
         if not self._roster.members:
             self._note("The cluster has no free cores. Waiting for a machine to join.")
 
+    @_explaining_ray()
     def advance(self) -> None:
         self._poll()
         keeper, now = self._keeper, time.monotonic()
@@ -131,11 +144,13 @@ class ClusterCrew(Crew):
             "dropped_push_count": totals["dropped"],
         }
 
+    @_explaining_ray()
     def pause(self) -> list[Any]:
         """Machines keep working: a checkpoint holds only the server's state and the counts."""
         self._copy_server()
         return self._here.pause()
 
+    @_explaining_ray()
     def hold(self, finishing: Callable[[], bool]) -> list[Any]:
         roster, self._is_stopping, self._last_machines = self._roster, True, len(self._working())
         deadline = time.monotonic() + _STRAGGLER_SECONDS
@@ -158,7 +173,8 @@ class ClusterCrew(Crew):
 
     def close(self) -> None:
         self._here.close()
-        for member in self._roster.members[:]:
-            self._roster.dismiss(member, None)
-        if self._keeper is not None:
-            self._keeper.close()
+        with contextlib.suppress(ray.exceptions.RayError):  # without a head there is nothing left to stop
+            for member in self._roster.members[:]:
+                self._roster.dismiss(member, None)
+            if self._keeper is not None:
+                self._keeper.close()

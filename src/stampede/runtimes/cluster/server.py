@@ -75,6 +75,7 @@ class Shard:
         self._last: dict[int, tuple[int, int, bool]] = {}  # by host: a push's number, staleness and fate
         self._hosts: set[int] = set()
         self._edition = -1
+        self._scratch = np.empty_like(self._vectors["weights"])  # fresh memory costs more than the arithmetic
         self._round: dict[int, Push] = {}
         self._round_ended = asyncio.Event()
 
@@ -113,9 +114,8 @@ class Shard:
         if rules.settings.mode == "combined":
             (push,) = pushes
             # Machines that start from the same weights mend the same errors, so the plain sum would overshoot.
-            own["weights"] += (
-                np.float32(min(rules.settings.gain / max(len(self._hosts), 1), 1)) * push.vectors["change"]
-            )
+            share = min(rules.settings.gain / max(len(self._hosts), 1), 1)
+            own["weights"] += np.multiply(push.vectors["change"], np.float32(share), out=self._scratch)
             for name in push.vectors.keys() - {"change"}:
                 own[name][:] = push.vectors[name]
             self._updates += push.count
@@ -133,5 +133,6 @@ class Shard:
         copy, number = self._vectors[trail.name], self._vectors[f"{trail.name}_number"]
         if due > number[0]:
             share = 1 - (1 - trail.share(due)) ** int(due - number[0])
-            copy += np.float32(share) * (self._vectors["weights"] - copy)
+            gap = np.subtract(self._vectors["weights"], copy, out=self._scratch)
+            copy += np.multiply(gap, np.float32(share), out=gap)
             number[0] = due
