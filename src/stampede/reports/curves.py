@@ -72,7 +72,8 @@ def averaged(places: np.ndarray, scores: np.ndarray) -> Curve:
     if not len(places):
         return Curve(places, scores)
     count = len(places) if len(places) < 4 * _LEAST_GAMES_A_POINT else len(places) // _LEAST_GAMES_A_POINT
-    edges = np.linspace(places.min(), places.max(), min(count, _POINTS) + 1)[1:-1]
+    count = min(count, math.ceil(1.5 * math.sqrt(len(places))), _POINTS)  # more games buy both detail and calm
+    edges = np.linspace(places.min(), places.max(), count + 1)[1:-1]
     stretches = np.searchsorted(edges, places)
     games = np.bincount(stretches)
     return Curve(*(np.bincount(stretches, values)[games > 0] / games[games > 0] for values in (places, scores)))

@@ -20,7 +20,7 @@ _CONNECT_SECONDS = 5
 _OBJECT_STORE_BYTES = 2**30
 
 # Ray reads these once, when it is imported.
-_DEFAULTS = {"RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0"}
+_DEFAULTS = {"RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0", "RAY_COLOR_PREFIX": "0"}
 _SHORT_WAITS = {"RAY_NUM_REDIS_GET_RETRIES": "2", "RAY_gcs_server_request_timeout_seconds": "15"}
 _QUIET = {"log_to_driver": False, "logging_level": logging.ERROR}
 
