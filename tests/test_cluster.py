@@ -169,9 +169,20 @@ def test_addresses_that_lead_nowhere(capsys, monkeypatch):
     assert_refused(capsys, 'pip install ".[cluster]"', *cluster)
 
 
+# Ray's own handler has been known to abort a shutdown that takes more than three seconds.
+WITH_A_SLOW_SAVE = """
+import time
+from stampede import cli
+from stampede.runs.checkpoints import Checkpoints
+save = Checkpoints.save
+Checkpoints.save = lambda *arguments: time.sleep(3.5) or save(*arguments)
+cli.main()
+"""
+
+
 def test_sigterm_leaves_a_checkpoint_and_no_ray_process(monkeypatch):
     monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
-    process, children = start("--runtime", "cluster", "--workers", "1")
+    process, children = start("--runtime", "cluster", "--workers", "1", program=("-c", WITH_A_SLOW_SAVE))
     assert any("raylet" in child.name() for child in children)
     listening = [link for child in children for link in child.net_connections() if link.status == psutil.CONN_LISTEN]
     assert {link.laddr.ip.removeprefix("::ffff:") for link in listening} == {"127.0.0.1"}

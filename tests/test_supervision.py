@@ -42,8 +42,8 @@ def test_a_failing_worker_ends_the_run_and_says_why(fault, preset, explanation):
     assert not workers()
 
 
-def start(*arguments):
-    command = [sys.executable, "-m", "stampede", "train", "CartPole-v1", "--out", "run", "--json", *arguments]
+def start(*arguments, program=("-m", "stampede")):
+    command = [sys.executable, *program, "train", "CartPole-v1", "--out", "run", "--json", *arguments]
     process = subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
     )
