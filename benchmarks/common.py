@@ -21,12 +21,12 @@ def bare_speed(game: str = "pong", seconds: float = 3.0, workers: int = 0) -> fl
     return in_processes(Request(game=game, workers=workers or usable_cores(), seconds=seconds))
 
 
-def memory_of(process: psutil.Process, kind: str = "pss") -> int:
+def _memory(process: psutil.Process) -> int:
     total = 0
     with contextlib.suppress(psutil.Error):
         for member in process, *process.children(recursive=True):
             usage = member.memory_full_info()
-            total += getattr(usage, kind, usage.rss)
+            total += getattr(usage, "pss", usage.rss)
     return total
 
 
@@ -41,7 +41,7 @@ def stampede(*arguments: Any) -> dict[str, Any]:
                 out, _ = process.communicate(timeout=5)
                 break
             except subprocess.TimeoutExpired:
-                peak = max(peak, memory_of(psutil.Process(process.pid)))
+                peak = max(peak, _memory(psutil.Process(process.pid)))
         if process.returncode:
             log.seek(0)
             raise SystemExit(log.read())

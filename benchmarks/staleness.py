@@ -14,6 +14,7 @@ from common import header, row, usable_cores
 import stampede
 from stampede.roles.casting import Casting
 from stampede.runtimes.learner import Learner
+from stampede.settings.tables import parse_assignments
 
 
 def delayed_casting(held_back: int) -> type[Casting]:
@@ -43,8 +44,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, nargs="+", default=[16, 64])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
-    parser.add_argument("--steps", default="600k")
-    parser.add_argument("--lr", type=float, help="in place of the preset's")
+    parser.add_argument("--steps", default="500k")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
     header("Simulated workers", "Seed", "Reached 18", "Steps", "Score")
@@ -53,7 +54,7 @@ def main() -> None:
             with mock.patch("stampede.training.housing.Casting", delayed_casting(workers // usable_cores() - 1)):
                 run = stampede.train(
                     "pong", until_score=18, steps=options.steps, seed=seed, progress=False,
-                    settings={"optimizer.lr": options.lr} if options.lr else {}, out=options.out / f"{workers}-{seed}",
+                    settings=parse_assignments(options.set), out=options.out / f"{workers}-{seed}",
                 )  # fmt: skip
             row(workers, seed, "yes" if run.stopped_by == "score" else "no", f"{run.steps:,}", f"{run.score:.1f}")
 

@@ -1,6 +1,7 @@
 """What long and large runs cost: memory over time, ten times the input, bookkeeping, and `--help`."""
 
 import argparse
+import contextlib
 import os
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from typing import Any
 from unittest import mock
 
 import psutil
-from common import header, memory_of, row, train, verdict
+from common import header, row, train, verdict
 
 import stampede
 from stampede.reports.progress import Progress
@@ -24,19 +25,28 @@ from stampede.training.supervisor import Supervisor
 COMMAND = sys.executable, "-m", "stampede"
 
 
+def memory_of(command: psutil.Process) -> int:
+    """Each process's own pages, and the run's shared ones once. Libraries' files are left out. Linux only."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for process in command, *command.children(recursive=True):
+            maps = process.memory_maps()
+            total += sum(each.pss if "memfd:stampede" in each.path else each.anonymous for each in maps)
+    return total
+
+
 def memory(options: argparse.Namespace, folder: Path) -> None:
-    """Warm-up is the first quarter of the run, which fills the replay and includes a checkpoint."""
-    flags = ["--seconds", options.seconds, "--workers", options.workers, "--out", folder / "long"]
-    flags += ["--set", f"replay.capacity={options.capacity}"]
+    """Warm-up is the first third of the run, by when the replay is full and a checkpoint has held all of it."""
+    flags = "--seconds", options.seconds, "--workers", options.workers, "--out", folder / "long"
     process = psutil.Popen([*COMMAND, "train", "pong", *map(str, flags)], stderr=subprocess.DEVNULL)
     sizes = []
     while process.poll() is None:
-        sizes.append(memory_of(process, "rss"))
+        sizes.append(memory_of(process) / 1e6)
         time.sleep(5)
     assert process.returncode == 0
-    warm, late = (median(sizes[end - 6 : end]) for end in (len(sizes) // 4, len(sizes) - 2))
-    print(f"Resident memory: {warm / 1e6:.0f} MB after warm-up, {late / 1e6:.0f} MB at the end")
-    verdict("Growth, %", 100 * (late / warm - 1), most=5)
+    twelfths = [median(sizes[end - 6 : end]) for end in ((len(sizes) - 2) * part // 12 for part in range(1, 13))]
+    print("MB after each twelfth:", ", ".join(f"{size:.0f}" for size in twelfths))
+    verdict("Growth, %", 100 * (twelfths[-1] / twelfths[3] - 1), most=5)
 
 
 def cost_of(*arguments: Any) -> tuple[float, float]:
@@ -108,7 +118,6 @@ def main() -> None:
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     parser.add_argument("--seconds", type=float, default=1200, help="of the run whose memory is watched")
     parser.add_argument("--workers", type=int, default=2, help="of that run")
-    parser.add_argument("--capacity", default="100k", help="of that run's replay")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.only:
