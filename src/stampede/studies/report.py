@@ -74,7 +74,7 @@ def _estimate(strata: list[list[float]], form: str) -> tuple[_Number, _Number]:
 
 def results_of(trials: list[Trial], ledger: Ledger) -> list[Result]:
     results = []
-    for trial in sorted(trials, key=lambda trial: trial.game):
+    for trial in sorted(trials, key=lambda trial: (trial.game, trial.method, trial.seed)):
         record, evaluation = ledger.read(trial), ledger.evaluation(trial)
         result = {"game": trial.game, "method": trial.method, "seed": trial.seed, "failure": record.get("failure")}
         result["status"] = "done" if evaluation else "failed" if result["failure"] else "unfinished"
