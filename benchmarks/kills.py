@@ -79,13 +79,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", choices=RUNS, nargs="+", default=list(RUNS))
     options = parser.parse_args()
     segments = set(Path("/dev/shm").glob("*"))
     header("Runtime", "Kills, each resumed", "Of a worker", "During a save", "Processes left")
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(usable_cores()) as pool:
         found = {
-            runtime: pool.submit(ordeal, runtime, round(share * options.kills), Path(scratch), options.seed)
-            for runtime, (_, share) in RUNS.items()
+            runtime: pool.submit(ordeal, runtime, round(RUNS[runtime][1] * options.kills), Path(scratch), options.seed)
+            for runtime in options.only
         }
         for runtime, totals in found.items():
             row(f"`{runtime}`", *(int(totals.result()[key]) for key in ("kills", "workers", "saving", "left")))

@@ -26,6 +26,7 @@ from stampede.algorithms.rollout import Rollout
 from stampede.runs.checkpoints import Checkpoints
 from stampede.runtimes.cluster.connection import connected
 from stampede.runtimes.cluster.server import Copy, Rules, Shard
+from stampede.runtimes.cluster.sweeper import swept_folder
 from stampede.runtimes.parameters import SharedParameters
 from stampede.settings.cluster import Cluster
 
@@ -193,3 +194,15 @@ def test_sigterm_leaves_a_checkpoint_and_no_ray_process(monkeypatch):
     assert "Traceback" not in err
     assert Path(f"run/checkpoints/step-{result['steps']:010d}/state.safetensors").exists()
     assert_all_gone(children)
+
+
+def test_what_a_private_ray_leaves_behind_is_swept_away():
+    with swept_folder() as folder, Path(folder, "agent.log").open("w") as log:
+        agent, reader = (
+            subprocess.Popen([title, "60"], executable="sleep", stdout=log) for title in ("ray::Agent", "tail")
+        )
+    assert agent.wait(10) == -signal.SIGKILL
+    assert reader.poll() is None
+    assert not Path(folder).exists()
+    reader.kill()
+    reader.wait()

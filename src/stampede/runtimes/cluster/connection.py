@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import socket
-import tempfile
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +13,7 @@ from unittest import mock
 
 from stampede.errors import InputError, TrainingError
 from stampede.extras import require
+from stampede.runtimes.cluster.sweeper import swept_folder
 
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):(\d{1,5})")
 _CONNECT_SECONDS = 5
@@ -41,11 +41,9 @@ def connected(address: str | None, cores: int) -> Iterator[None]:
     with contextlib.ExitStack() as cleanup:
         with _keeping_sigterm():
             if address is None:
-                # Ray's sockets go here, and the path of a socket must be short.
-                folder = tempfile.TemporaryDirectory(dir="/tmp" if os.name == "posix" else None, prefix="ray-")
-                cleanup.enter_context(folder)
+                folder = cleanup.enter_context(swept_folder())
                 cleanup.callback(_shut_down, ray)
-                _start(ray, cores, folder.name)
+                _start(ray, cores, folder)
             else:
                 cleanup.callback(_shut_down, ray)
                 _join(ray, address.strip())
