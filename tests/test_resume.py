@@ -1,4 +1,6 @@
+import gc
 import shutil
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -177,3 +179,15 @@ def test_a_damaged_checkpoint_changes_nothing(probe_run):
     with pytest.raises(InputError, match="no checkpoint 'step-5'"):
         resume("run", Delayed, steps=800, checkpoint="step-5")
     assert contents("run") == before
+
+
+def test_a_save_frees_its_arrays_without_the_garbage_collector():
+    tree = {"frames": [np.zeros(3)]}
+    array = weakref.ref(tree["frames"][0])
+    gc.disable()  # the command runs it only seldom
+    try:
+        archive.save(Path("segment"), "replay segment", 1, tree)
+        del tree
+        assert array() is None
+    finally:
+        gc.enable()

@@ -1,10 +1,7 @@
 """What this process may use: cores and memory, within any container's limits."""
 
-import contextlib
-import ctypes
 import math
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -48,10 +45,3 @@ def usable_memory() -> int:
         if limit and limit[0].isdigit():
             memory = min(memory, int(limit[0]))
     return memory
-
-
-def return_freed_memory() -> None:
-    """glibc keeps what a burst of allocations has freed, and a little more after each burst."""
-    if sys.platform == "linux":
-        with contextlib.suppress(AttributeError):  # other C libraries have no such call
-            ctypes.CDLL(None).malloc_trim(0)

@@ -51,20 +51,21 @@ def _checksum(structure: str, arrays: Mapping[str, np.ndarray]) -> str:
     return str(checksum)
 
 
+def _packed(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """Not nested in `save`: a closure that calls itself is a cycle, and would keep every array alive."""
+    if isinstance(value, np.ndarray):
+        arrays[name] = np.asarray(value, order="C")
+        return {"$array": name}
+    if isinstance(value, Mapping):
+        return {key: _packed(item, f"{name}/{key}" if name else key, arrays) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_packed(item, f"{name}/{index}", arrays) for index, item in enumerate(value)]
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def save(path: Path, kind: str, version: int, tree: Mapping[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
-
-    def pack(value: Any, name: str) -> Any:
-        if isinstance(value, np.ndarray):
-            arrays[name] = np.asarray(value, order="C")
-            return {"$array": name}
-        if isinstance(value, Mapping):
-            return {key: pack(item, f"{name}/{key}" if name else key) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [pack(item, f"{name}/{index}") for index, item in enumerate(value)]
-        return value.item() if isinstance(value, np.generic) else value
-
-    structure = json.dumps(pack(tree, ""))
+    structure = json.dumps(_packed(tree, "", arrays))
     metadata = {"stampede": kind, "format": str(version), "structure": structure}
     write_atomically(path, safetensors.numpy.save(arrays, {**metadata, "crc32": _checksum(structure, arrays)}))
 

@@ -5,7 +5,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from stampede.machine import return_freed_memory
 from stampede.reports.progress import COMPILING, Progress, Status
 from stampede.roles.messages import Evaluated, Filmed, Games, Notice
 from stampede.runs.archive import write_atomically
@@ -163,7 +162,6 @@ class Supervisor:
         }
         self._journal.save_latest_policy()
         self._checkpoints.save(self._tally.steps, state, casting.buffers, self._config.checkpoints.keep)
-        return_freed_memory()
 
     def _result(self, stopped_by: str, steps_per_second: float, started_at: float) -> Run:
         status = self._status()
