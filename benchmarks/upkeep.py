@@ -38,7 +38,7 @@ def memory_of(command: psutil.Process) -> int:
 def memory(options: argparse.Namespace, folder: Path) -> None:
     """Warm-up is the first third of the run, by when the replay is full and a checkpoint has held all of it."""
     flags = "--seconds", options.seconds, "--workers", options.workers, "--out", folder / "long"
-    process = psutil.Popen([*COMMAND, "train", "pong", *map(str, flags)], stderr=subprocess.DEVNULL)
+    process = psutil.Popen([*COMMAND, "train", options.game, *map(str, flags)], stderr=subprocess.DEVNULL)
     sizes = []
     while process.poll() is None:
         sizes.append(memory_of(process) / 1e6)
@@ -118,10 +118,12 @@ def main() -> None:
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
     parser.add_argument("--seconds", type=float, default=1200, help="of the run whose memory is watched")
     parser.add_argument("--workers", type=int, default=2, help="of that run")
+    parser.add_argument("--game", default="pong", help="of that run")
+    parser.add_argument("--out", type=Path, help="keep the runs here")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.only:
-            parts[name](options, Path(scratch))
+            parts[name](options, options.out or Path(scratch))
 
 
 if __name__ == "__main__":

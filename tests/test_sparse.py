@@ -73,25 +73,24 @@ def test_packed_observations_give_what_their_images_give(zero_fill, same_backgro
     replay.add(zeros[0], played, no, zeros, np.float32(zeros), no, no, played)
     packed = replay.sample(64, 1, 0.0, np.random.default_rng(0)).observations
     network = build((None, reference + np.uint8(not same_background)), path="sparse")
-    assert (network.trunk.adopt_changes(packed) is not None) == (same_background and not zero_fill)
     assert (network.predict(packed)[0] == network.predict(np.asarray(packed))[0]).all()
 
 
-layer = st.tuples(st.sampled_from([1, 3, 16, 20, 32]), st.integers(1, 5), st.integers(1, 4))
+layer = st.tuples(st.sampled_from([1, 3, 16, 20, 32, 80]), st.integers(1, 5), st.integers(1, 4))
 
 
 @given(
     shape=st.tuples(st.integers(1, 4), st.integers(1, 24), st.integers(1, 24)),
     layers=st.lists(layer, min_size=1, max_size=3),
     units=st.sampled_from([1, 10, 64, 130]),
-    flags=st.tuples(st.booleans(), st.booleans(), st.booleans(), st.booleans()),
+    flags=st.tuples(*[st.booleans()] * 5),
     density=st.sampled_from([0, 0.02, 0.3, 1]),
     background=st.sampled_from(["right", "wrong"]),
     batch=st.integers(1, 9),
     seed=st.integers(0, 1000),
 )
 def test_any_layers_and_frames(shape, layers, units, flags, density, background, batch, seed):
-    same, bias, layer_norm, has_offset = flags
+    same, bias, layer_norm, has_offset, is_still = flags
     geometries, size = [], shape
     for filters, kernel, stride in layers:
         geometries.append(Geometry(*size, filters, kernel, stride, same))
@@ -105,8 +104,12 @@ def test_any_layers_and_frames(shape, layers, units, flags, density, background,
     for parameter in trunk.parameters():
         parameter.data.normal_(0, 0.3)
     usual, other = random.integers(256, size=(2, *shape), dtype=np.uint8)
+    if is_still:
+        usual[..., ::4] = usual[:1, :, ::4]
     trunk.set_images(usual if has_offset else None, usual if background == "right" else other)
     changes = random.integers(1, 256, size=(batch, *shape), dtype=np.uint8) * (random.random((batch, *shape)) < density)
+    if is_still:  # the same change in every frame is listed once
+        changes[..., ::2] = changes[:, :1, :, ::2]
     assert_matches_dense(trunk, usual + changes)
 
 
@@ -152,8 +155,15 @@ def test_acting_without_torch_agrees(frames, head, dueling):
 def test_busy_frames_take_the_dense_path(frames):
     trunk = build(frames).trunk
     trunk(torch.from_numpy(np.broadcast_to(frames[1], (2, 4, 84, 84)).copy()))
-    trunk(torch.from_numpy(255 - frames[0][:3]))
+    trunk(torch.from_numpy(np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)))
     assert trunk.samples_by_path == {"sparse": 2, "dense": 3}
+
+
+def test_a_change_that_stands_still_is_listed_once():
+    images, background = np.zeros((1, 4, 84, 84), np.uint8), np.zeros((1, 84, 84), np.uint8)
+    images[0, :, 83, 83], images[0, :, 0, 0], images[0, :3, 9, 9] = 7, [1, 2, 2, 2], 5
+    pixels = build((None, background)).trunk.find_changes(images).loan.buffers
+    assert sorted(np.rint(255 * pixels.values[: pixels.starts[1]])) == [1, 2, 2, 2, 5, 5, 5, 7]
 
 
 def test_images_of_another_shape_are_refused(frames):

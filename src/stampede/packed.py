@@ -1,4 +1,4 @@
-"""Observations as replay stores them, which the sparse path reads without unpacking."""
+"""Observations as replay stores them. The sparse path takes them in this form."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +17,10 @@ class PackedObservations:
     reference: np.ndarray  # the frame that the others differ from
     data: np.ndarray
     spans: np.ndarray  # [observation, frame, (start, size)]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.reference.dtype
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -37,10 +41,3 @@ class PackedObservations:
         frames = observations.reshape(len(spans), -1).view(np.uint8)
         packing.unpack(self.data, spans, self.reference.ravel().view(np.uint8), frames)
         return observations
-
-    def changed_share(self) -> float | None:
-        """The share of bytes that differ from the reference; None if any frame is not a run of changes."""
-        sizes = self.spans[..., 1]
-        if sizes.min() == packing.ZEROS or sizes.max() == self.reference.nbytes:
-            return None
-        return int(sizes.sum()) / (packing.CHANGE_BYTES * sizes.size * self.reference.nbytes)

@@ -1,128 +1,125 @@
-"""A convolution of changes, forward and backward.
+"""A convolution of changed pixels or cells, forward and backward.
 
-A group scatters into a square of output cells on a scratch grid. The grid has a margin, so that the
-inner loop needs no bounds logic, and is all zero between samples. `networks.geometry` builds the
-tables.
+Each input adds to a square of places on a scratch grid. `networks.geometry` builds the tables. `block` only sets the
+size of the blocks.
 """
 
 import numpy as np
 
+from stampede.kernels.activation import Base, Grid, activate, activate_backward, clear_gradients
+from stampede.kernels.blocks import Lanes, add_to_row, gather, lanes_at, plus_row, scatter, scatter_add
+from stampede.kernels.cells import Cells, clear_row, weighted_rows, weighted_rows_backward
 from stampede.kernels.compiler import kernel
-from stampede.kernels.products import add_to, weighted_rows, weighted_rows_backward
-from stampede.kernels.vectors import BLOCK, LANES, load, splat, store
+from stampede.kernels.pixels import Pixels
+from stampede.kernels.vectors import LANES, add_to, load
 
 
 @kernel
 def pack_weights(weights: np.ndarray, offsets: np.ndarray, packed: np.ndarray) -> None:
+    """Add each row of weights at each of its offsets in the cleared, flat `packed`."""
+    filters = weights.shape[1]
+    packed[:] = 0
     for row in range(len(weights)):
-        for column in range(weights.shape[1]):
-            packed[np.uintp(offsets[row] + column)] = weights[row, column]
+        for offset in offsets[row]:
+            for lane in range(0, filters - LANES + 1, LANES):
+                add_to(packed, offset + lane, load(weights, row * filters + lane))
+            for column in range(filters - filters % LANES, filters):
+                packed[offset + column] += weights[row, column]
 
 
 @kernel
 def unpack_gradients(packed: np.ndarray, offsets: np.ndarray, gradients: np.ndarray) -> None:
     """Add packed gradients to `gradients`, and clear them."""
+    filters = gradients.shape[1]
     for row in range(len(gradients)):
-        for column in range(gradients.shape[1]):
-            gradients[row, column] += packed[np.uintp(offsets[row] + column)]
+        for offset in offsets[row]:
+            for lane in range(0, filters - LANES + 1, LANES):
+                add_to(gradients, row * filters + lane, load(packed, offset + lane))
+            for column in range(filters - filters % LANES, filters):
+                gradients[row, column] += packed[offset + column]
     packed[:] = 0
 
 
 @kernel
-def convolve(
-    samples: np.ndarray,
-    starts: np.ndarray,
-    origins: np.ndarray,
-    firsts: np.ndarray,
-    rows: np.ndarray,
-    values: np.ndarray,
-    weights: np.ndarray,
-    base: np.ndarray,
-    everywhere: bool,
-    lane_offsets: np.ndarray,
-    reached: np.ndarray,
-    grid_cells: np.ndarray,
-    grid: np.ndarray,
-    touched: np.ndarray,
-    cell_starts: np.ndarray,
-    cells: np.ndarray,
-    outputs: np.ndarray,
-) -> int:
-    """List the touched cells (or all cells) of the given samples, with base + W∗changes. Return their number."""
-    width = outputs.shape[1]
-    count = 0
+def convolve_pixels(
+    samples: np.ndarray, inputs: Pixels, weights: np.ndarray, block: Lanes, grid: Grid, base: Base, outputs: Cells
+) -> None:
+    """Sorting pixels by origin would cost more than it saves, so each goes straight to the grid."""
+    width, margin = grid.sums.shape[1], grid.reached[len(grid.reached) - 1]
     for sample in range(len(samples)):
-        cell_starts[sample] = count
-        for group in range(starts[samples[sample]], starts[samples[sample] + 1]):
-            origin = origins[group]
-            corner = origin * width
-            for column in range(0, weights.shape[1], BLOCK):
-                a, b, c, d = weighted_rows(firsts[group], firsts[group + 1], rows, values, weights, column)
-                lane = column // LANES
-                add_to(grid, corner + lane_offsets[lane], a)
-                add_to(grid, corner + lane_offsets[lane + 1], b)
-                add_to(grid, corner + lane_offsets[lane + 2], c)
-                add_to(grid, corner + lane_offsets[lane + 3], d)
-            for step in reached:
-                touched[np.uintp(origin + step)] = True
-        for place in range(len(grid_cells)):
-            if touched[place] or everywhere:
-                touched[place] = False
-                cell = grid_cells[place]
-                for lane in range(0, width, LANES):
-                    if cell >= 0:
-                        output = load(base, cell * width + lane) + load(grid, place * width + lane)
-                        store(outputs, count * width + lane, output)
-                    store(grid, place * width + lane, splat(0))
-                if cell >= 0:
-                    cells[count] = cell
-                    count += 1
-    cell_starts[len(samples)] = count
-    return count
+        for column in range(0, len(grid.lanes) * LANES, len(block) * LANES):
+            lanes = lanes_at(grid.lanes, column // LANES, block)
+            for entry in range(np.uintp(inputs.starts[samples[sample]]), np.uintp(inputs.starts[samples[sample] + 1])):
+                origin, offset = inputs.origins[entry], inputs.rows[entry] * weights.shape[1] + column
+                sums = plus_row(gather(grid.sums, origin * width, lanes), inputs.values[entry], weights, offset)
+                scatter(grid.sums, origin * width, lanes, sums)
+                grid.marks[np.uintp(margin + origin)] = 1
+        activate(grid, base, outputs, sample)
 
 
 @kernel
-def convolve_backward(
-    samples: np.ndarray,
-    starts: np.ndarray,
-    origins: np.ndarray,
-    firsts: np.ndarray,
-    rows: np.ndarray,
-    values: np.ndarray,
-    weights: np.ndarray,
-    lane_offsets: np.ndarray,
-    cell_places: np.ndarray,
-    grid: np.ndarray,
-    cell_starts: np.ndarray,
-    cells: np.ndarray,
-    output_gradients: np.ndarray,
-    base_gradients: np.ndarray,
-    weight_gradients: np.ndarray,
-    value_gradients: np.ndarray,
+def convolve_pixels_backward(
+    samples: np.ndarray, inputs: Pixels, gradients: np.ndarray, block: Lanes, grid: Grid, base: Base, outputs: Cells
 ) -> None:
-    """Add to the gradients of the base and the packed weights, and set those of the changes."""
-    width = output_gradients.shape[1]
+    """Add to the `gradients` of the packed weights."""
+    width = grid.sums.shape[1]
     for sample in range(len(samples)):
-        for index in range(cell_starts[sample], cell_starts[sample + 1]):
-            cell = cells[index]
-            for lane in range(0, width, LANES):
-                gradient = load(output_gradients, index * width + lane)
-                store(grid, cell_places[cell] * width + lane, gradient)
-                add_to(base_gradients, cell * width + lane, gradient)
-        for group in range(starts[samples[sample]], starts[samples[sample] + 1]):
-            corner = origins[group] * width
-            for column in range(0, weights.shape[1], BLOCK):
-                lane = column // LANES
-                block = (
-                    load(grid, corner + lane_offsets[lane]),
-                    load(grid, corner + lane_offsets[lane + 1]),
-                    load(grid, corner + lane_offsets[lane + 2]),
-                    load(grid, corner + lane_offsets[lane + 3]),
-                )
-                weighted_rows_backward(
-                    firsts[group], firsts[group + 1], rows, values, weights, column,
-                    block, weight_gradients, value_gradients, column == 0,
-                )  # fmt: skip
-        for index in range(cell_starts[sample], cell_starts[sample + 1]):
-            for lane in range(0, width, LANES):
-                store(grid, cell_places[cells[index]] * width + lane, splat(0))
+        activate_backward(grid, base, outputs, sample)
+        for column in range(0, len(grid.lanes) * LANES, len(block) * LANES):
+            lanes = lanes_at(grid.lanes, column // LANES, block)
+            for entry in range(np.uintp(inputs.starts[samples[sample]]), np.uintp(inputs.starts[samples[sample] + 1])):
+                upstream = gather(grid.sums, inputs.origins[entry] * width, lanes)
+                add_to_row(upstream, inputs.values[entry], gradients, inputs.rows[entry] * gradients.shape[1] + column)
+        clear_gradients(grid, outputs, sample)
+
+
+@kernel
+def convolve_cells(
+    samples: int,
+    inputs: Cells,
+    places: np.ndarray,
+    weights: np.ndarray,
+    block: Lanes,
+    grid: Grid,
+    base: Base,
+    outputs: Cells,
+) -> None:
+    """`places` holds the origin, and the first channel's packed row, of each position of the input."""
+    width, margin = grid.sums.shape[1], grid.reached[len(grid.reached) - 1]
+    for sample in range(samples):
+        for column in range(0, len(grid.lanes) * LANES, len(block) * LANES):
+            lanes = lanes_at(grid.lanes, column // LANES, block)
+            for cell in range(inputs.starts[sample], inputs.starts[sample + 1]):
+                position = np.uintp(inputs.positions[np.uintp(cell)])
+                origin, corner = places[position, 0], places[position, 1] * weights.shape[1] + column
+                scatter_add(grid.sums, origin * width, lanes, weighted_rows(inputs, cell, weights, corner, lanes))
+                grid.marks[np.uintp(margin + origin)] = 1
+        activate(grid, base, outputs, sample)
+
+
+@kernel
+def convolve_cells_backward(
+    samples: int,
+    inputs: Cells,
+    places: np.ndarray,
+    weights: np.ndarray,
+    gradients: np.ndarray,
+    block: Lanes,
+    grid: Grid,
+    base: Base,
+    outputs: Cells,
+) -> None:
+    """Add to the `gradients` of the packed weights, and set those of the inputs."""
+    width = grid.sums.shape[1]
+    for sample in range(samples):
+        activate_backward(grid, base, outputs, sample)
+        for cell in range(inputs.starts[sample], inputs.starts[sample + 1]):
+            clear_row(inputs.gradients, cell)
+        for column in range(0, len(grid.lanes) * LANES, len(block) * LANES):
+            lanes = lanes_at(grid.lanes, column // LANES, block)
+            for cell in range(inputs.starts[sample], inputs.starts[sample + 1]):
+                position = np.uintp(inputs.positions[np.uintp(cell)])
+                origin, corner = places[position, 0], places[position, 1] * weights.shape[1] + column
+                upstream = gather(grid.sums, origin * width, lanes)
+                weighted_rows_backward(inputs, cell, weights, corner, upstream, gradients)
+        clear_gradients(grid, outputs, sample)

@@ -14,14 +14,15 @@ ZEROS = -1  # the size that stands for a black frame
 
 
 @inlined
-def changed_bits(images: np.ndarray, image: int, background: np.ndarray, offset: int) -> int:
-    """Which of up to 64 bytes from `offset` on differ between `images[image]` and the background."""
-    size = len(background)
-    if offset + BYTE_LANES <= size:
-        return differing_bytes(images, image * size + offset, background, offset)
+def changed_bits(a: np.ndarray, a_start: int, b: np.ndarray, b_start: int, offset: int, size: int) -> int:
+    """Compare two runs of `size` bytes in flat arrays. Bit i is set where byte `offset` + i differs."""
+    if size >= BYTE_LANES:
+        back = max(offset + BYTE_LANES - size, 0)  # the last chunk overlaps the one before
+        bits = differing_bytes(a, a_start + offset - back, b, b_start + offset - back)
+        return np.int64(np.uint64(bits) >> np.uint64(back))  # type: ignore[return-value]
     bits = 0
-    for pixel in range(offset, size):
-        bits |= np.int64(images[image, pixel] != background[pixel]) << (pixel - offset)  # type: ignore[assignment]
+    for at in range(size):
+        bits |= np.int64(a[a_start + at] != b[b_start + at]) << at  # type: ignore[assignment]
     return bits
 
 
@@ -31,46 +32,44 @@ def copy(source: np.ndarray, destination: np.ndarray) -> None:
         destination[index] = source[index]
 
 
-@inlined
-def change_at(packed: np.ndarray, at: int) -> tuple[int, int]:
-    """The position and the value."""
-    position = np.int64(packed[np.uintp(at)]) | np.int64(packed[np.uintp(at + 1)]) << 8
-    return position, packed[np.uintp(at + 2)]  # type: ignore[return-value]
-
-
 @kernel
 def pack(frames: np.ndarray, frame: int, reference: np.ndarray, packed: np.ndarray) -> int:
     """Pack `frames[frame]` and return its size."""
-    size = len(reference)
+    source, size = frames[frame], len(reference)
     changes = 0
     for offset in range(0, size, BYTE_LANES):
-        changes += count_bits(changed_bits(frames, frame, reference, offset))
+        changes += count_bits(changed_bits(source, 0, reference, 0, offset, size))
     if changes * CHANGE_BYTES >= size or size > MOST_SPARSE_BYTES:
-        copy(frames[frame], packed)
+        copy(source, packed)
         return size
     at = 0
     for offset in range(0, size, BYTE_LANES):
-        bits = changed_bits(frames, frame, reference, offset)
+        bits = changed_bits(source, 0, reference, 0, offset, size)
         while bits:
             pixel = offset + lowest_bit(bits)
             bits &= bits - 1
-            packed[at], packed[at + 1], packed[at + 2] = pixel & 255, pixel >> 8, frames[frame, pixel]
+            packed[np.uintp(at)], packed[np.uintp(at + 1)] = pixel & 255, pixel >> 8
+            packed[np.uintp(at + 2)] = source[np.uintp(pixel)]
             at += CHANGE_BYTES
     return at
+
+
+@inlined
+def unpack_frame(packed: np.ndarray, start: int, size: int, reference: np.ndarray, frame: np.ndarray) -> None:
+    if size == ZEROS:
+        frame[:] = 0
+    elif size == len(frame):
+        copy(packed[start:], frame)
+    else:
+        copy(reference, frame)
+        for at in range(start, start + size - 2, CHANGE_BYTES):
+            pixel = np.uintp(packed[np.uintp(at)]) | np.uintp(packed[np.uintp(at + 1)]) << np.uintp(8)
+            if pixel < np.uintp(len(frame)):  # whatever a file held
+                frame[pixel] = packed[np.uintp(at + 2)]
 
 
 @kernel
 def unpack(packed: np.ndarray, spans: np.ndarray, reference: np.ndarray, frames: np.ndarray) -> None:
     """`spans` holds each frame's start and size."""
     for index in range(len(frames)):
-        frame, start, size = frames[index], spans[index, 0], spans[index, 1]
-        if size == ZEROS:
-            frame[:] = 0
-        elif size == len(frame):
-            copy(packed[start:], frame)
-        else:
-            copy(reference, frame)
-            for at in range(start, start + size - 2, CHANGE_BYTES):
-                pixel, shade = change_at(packed, at)
-                if pixel < len(frame):
-                    frame[np.uintp(pixel)] = shade
+        unpack_frame(packed, spans[index, 0], spans[index, 1], reference, frames[index])

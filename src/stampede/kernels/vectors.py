@@ -15,11 +15,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from stampede.kernels.compiler import inlined
+
 LANES = 16
-BLOCK = 4 * LANES  # the floats that a kernel keeps in registers at once
+BLOCK = 4 * LANES  # flat weights come in multiples of this
 BYTE_LANES = 64
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BYTES = ir.VectorType(ir.IntType(8), BYTE_LANES)
 _INT32 = ir.IntType(32)
 
@@ -45,13 +47,13 @@ class _VectorType(types.Type):
         super().__init__("Vector")
 
 
-_vector = _VectorType()
+VECTOR = _VectorType()
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        super().__init__(manager, numba_type, FLOATS)
 
 
 def address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, kind: Any) -> Any:
@@ -60,8 +62,8 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any
     return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
 
 
-def _call(builder: Any, name: str, *arguments: Any) -> Any:
-    signature = ir.FunctionType(_FLOATS, [argument.type for argument in arguments])
+def call(builder: Any, name: str, *arguments: Any) -> Any:
+    signature = ir.FunctionType(FLOATS, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32")
     return builder.call(function, arguments)
 
@@ -70,45 +72,59 @@ def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT32, len(lanes)), lanes))
 
 
+def broadcast(builder: Any, value: Any) -> Any:
+    return _shuffle(builder, builder.insert_element(FLOATS(None), value, _INT32(0)), [0] * LANES)
+
+
+def lane_sum(builder: Any, vector: Any) -> Any:
+    width = LANES
+    while width > 1:
+        width //= 2
+        low, high = list(range(width)), list(range(width, 2 * width))
+        vector = builder.fadd(_shuffle(builder, vector, low), _shuffle(builder, vector, high))
+    return builder.extract_element(vector, _INT32(0))
+
+
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(address(context, builder, array, args[0], args[1], _FLOATS), align=4)
+        return builder.load(address(context, builder, array, args[0], args[1], FLOATS), align=4)
 
-    return _vector(array, types.intp), generate
+    return VECTOR(array, types.intp), generate
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], address(context, builder, array, args[0], args[1], _FLOATS), align=4)
+        builder.store(args[2], address(context, builder, array, args[0], args[1], FLOATS), align=4)
 
-    return types.void(array, types.intp, _vector), generate
+    return types.void(array, types.intp, VECTOR), generate
+
+
+@inlined
+def add_to(array: np.ndarray, offset: int, vector: Any) -> None:
+    store(array, offset, load(array, offset) + vector)
 
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_FLOATS, None), args[0], _INT32(0))
-        return _shuffle(builder, first, [0] * LANES)
-
-    return _vector(types.float32), generate
+    return VECTOR(types.float32), lambda context, builder, signature, args: broadcast(builder, args[0])
 
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a·b + c."""
-    return _vector(a, b, c), lambda context, builder, signature, args: _call(builder, "fmuladd", *args)
+    return VECTOR(a, b, c), lambda context, builder, signature, args: call(builder, "fmuladd", *args)
 
 
 @intrinsic
 def sqrt(_: Any, vector: Any) -> Any:
-    return _vector(vector), lambda context, builder, signature, args: _call(builder, "sqrt", *args)
+    return VECTOR(vector), lambda context, builder, signature, args: call(builder, "sqrt", *args)
 
 
 @intrinsic
 def absolute(_: Any, vector: Any) -> Any:
-    return _vector(vector), lambda context, builder, signature, args: _call(builder, "fabs", *args)
+    return VECTOR(vector), lambda context, builder, signature, args: call(builder, "fabs", *args)
 
 
 @intrinsic
@@ -116,34 +132,47 @@ def where_positive(_: Any, condition: Any, vector: Any) -> Any:
     """`vector` in the lanes where `condition` is above zero, and zero in the others."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        zero = ir.Constant(_FLOATS, None)
+        zero = ir.Constant(FLOATS, None)
         return builder.select(builder.fcmp_ordered(">", args[0], zero), args[1], zero)
 
-    return _vector(condition, vector), generate
+    return VECTOR(condition, vector), generate
 
 
 @intrinsic
 def any_nonzero(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = builder.fcmp_unordered("!=", args[0], ir.Constant(_FLOATS, None))
+        lanes = builder.fcmp_unordered("!=", args[0], ir.Constant(FLOATS, None))
         return builder.icmp_unsigned("!=", builder.bitcast(lanes, ir.IntType(LANES)), ir.IntType(LANES)(0))
 
     return types.boolean(vector), generate
 
 
 @intrinsic
-def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, in a fixed order."""
+def positive_bits(_: Any, vector: Any) -> Any:
+    """Bit i is set where lane i is above zero."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rest, width = args[0], LANES
-        while width > 1:
-            width //= 2
-            low, high = list(range(width)), list(range(width, 2 * width))
-            rest = builder.fadd(_shuffle(builder, rest, low), _shuffle(builder, rest, high))
-        return builder.extract_element(rest, _INT32(0))
+        lanes = builder.fcmp_ordered(">", args[0], FLOATS(None))
+        return builder.zext(builder.bitcast(lanes, ir.IntType(LANES)), ir.IntType(64))
 
-    return types.float32(vector), generate
+    return types.int64(vector), generate
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, in a fixed order."""
+    return types.float32(vector), lambda context, builder, signature, args: lane_sum(builder, args[0])
+
+
+@intrinsic
+def nonzero_bytes(_: Any, array: Any, offset: Any) -> Any:
+    """Bit i is set where byte `offset` + i is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chunk = builder.load(address(context, builder, array, args[0], args[1], _BYTES), align=1)
+        return builder.bitcast(builder.icmp_unsigned("!=", chunk, _BYTES(None)), ir.IntType(64))
+
+    return types.int64(array, types.intp), generate
 
 
 @intrinsic
@@ -161,7 +190,7 @@ def differing_bytes(_: Any, a: Any, a_offset: Any, b: Any, b_offset: Any) -> Any
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], ir.IntType(1)(1))
+        return builder.cttz(args[0], ir.IntType(1)(0))
 
     return types.int64(types.int64), generate
 
@@ -174,14 +203,14 @@ def count_bits(_: Any, bits: Any) -> Any:
 def _define_operator(python_operator: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
-        return _vector(a, b), lambda context, builder, signature, args: getattr(builder, instruction)(*args)
+        return VECTOR(a, b), lambda context, builder, signature, args: getattr(builder, instruction)(*args)
 
     @overload(python_operator, jit_options={"forceinline": True})
     def choose(a: Any, b: Any) -> Any:
         def implementation(a: Any, b: Any) -> Any:
             return apply(a, b)
 
-        return implementation if a == _vector and b == _vector else None
+        return implementation if a == VECTOR and b == VECTOR else None
 
 
 _define_operator(operator.add, "fadd")

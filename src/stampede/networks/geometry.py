@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stampede.kernels.vectors import BLOCK, LANES, round_up
+from stampede.kernels.vectors import LANES, round_up
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,8 @@ class Geometry:
     """An input at padded row p reaches the `reach` grid rows from p // stride on; columns likewise.
 
     Which weights it meets depends only on its phase, p % stride, and its channel. Packed weights
-    therefore have a row for each phase and channel, holding every filter for every reached cell.
+    therefore have a row for each phase and *plane*, holding every filter for every reached cell.
+    A plane is a channel, or the one after the last, which holds the sum of their weights.
     """
 
     channels: int
@@ -61,18 +62,16 @@ class Geometry:
             (self.width - 1 + left) // self.stride + self.reach,
         )
 
-    @property
-    def packed_shape(self) -> tuple[int, int]:
-        return self.stride**2 * self.channels, round_up(self.reach**2 * self.cell_width, BLOCK)
+    def packed_shape(self, planes: int) -> tuple[int, int]:
+        return self.stride**2 * planes, self.reach**2 * self.cell_width
 
-    def input_tables(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each input position: its origin on the grid, and the packed row of its first channel."""
+    def input_places(self, planes: int) -> np.ndarray:
+        """For each input position: its origin on the grid, and the packed row of its first plane."""
         left, _, top, _ = self.padding
         y, x = np.divmod(np.arange(self.height * self.width), self.width)
         (grid_y, phase_y), (grid_x, phase_x) = divmod(y + top, self.stride), divmod(x + left, self.stride)
-        origins = grid_y * self.grid_size[1] + grid_x
-        rows = (phase_y * self.stride + phase_x) * self.channels
-        return origins.astype(np.int32), rows.astype(np.int32)
+        origins, rows = grid_y * self.grid_size[1] + grid_x, (phase_y * self.stride + phase_x) * planes
+        return np.stack([origins, rows], 1).astype(np.uint32)
 
     def reached(self) -> np.ndarray:
         """Grid places that an input reaches, relative to its origin."""
@@ -80,9 +79,9 @@ class Geometry:
         return (y * self.grid_size[1] + x).astype(np.int32)
 
     def lane_offsets(self) -> np.ndarray:
-        """Where each vector of a packed row lands on the grid. Padding adds zeros at offset 0."""
-        used = self.reached()[:, None] * self.cell_width + np.arange(0, self.cell_width, LANES)
-        return np.pad(used.ravel(), (0, self.packed_shape[1] // LANES - used.size)).astype(np.int32)
+        """Where each vector of a packed row lands on the grid."""
+        offsets = self.reached()[:, None] * self.cell_width + np.arange(0, self.cell_width, LANES)
+        return offsets.ravel().astype(np.int64)
 
     def cell_places(self) -> np.ndarray:
         """The grid place of each output cell."""
@@ -95,10 +94,11 @@ class Geometry:
         cells[self.cell_places()] = np.arange(self.cells)
         return cells
 
-    def packed_offsets(self) -> np.ndarray:
-        """Where the filters of each (kernel row, kernel column, channel) start in the packed weights."""
-        y, x, channel = np.indices((self.kernel, self.kernel, self.channels)).reshape(3, -1)
+    def packed_offsets(self, planes: int) -> np.ndarray:
+        """Where the filters of each (kernel row, kernel column, channel) go in the packed weights: once or twice."""
+        y, x, channel = np.indices((self.kernel, self.kernel, self.channels)).reshape(3, -1, 1)
         (back_y, phase_y), (back_x, phase_x) = divmod(y, self.stride), divmod(x, self.stride)
-        row = (phase_y * self.stride + phase_x) * self.channels + channel
+        plane = np.hstack([channel, np.full((len(channel), planes - self.channels), self.channels)])
+        row = (phase_y * self.stride + phase_x) * planes + plane
         place = (self.reach - 1 - back_y) * self.reach + self.reach - 1 - back_x
-        return row * self.packed_shape[1] + place * self.cell_width
+        return row * self.packed_shape(planes)[1] + place * self.cell_width

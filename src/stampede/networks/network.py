@@ -80,10 +80,9 @@ class Network(nn.Module):
 
     def inputs(self, observations: np.ndarray | PackedObservations) -> Tensor | ChangedPixels:
         """A batch in the form that is quickest to take rows from and pass in, time and again."""
-        trunk = self.trunk if isinstance(self.trunk, ConvolutionalTrunk) else None
-        if isinstance(observations, PackedObservations):
-            return (trunk and trunk.adopt_changes(observations)) or self.inputs(np.asarray(observations))
-        return (trunk and trunk.find_changes(observations)) or self.tensor(observations)
+        trunk = self.trunk
+        pixels = trunk.find_changes(observations) if isinstance(trunk, ConvolutionalTrunk) else None
+        return pixels or self.tensor(np.asarray(observations))
 
     def forward(self, observations: Tensor | ChangedPixels, states: Tensor | None = None) -> Outputs:
         """One step for a batch. Without `states`, an LSTM starts from zeros."""

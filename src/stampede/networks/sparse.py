@@ -15,44 +15,32 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from stampede.kernels.changes import changed_share
 from stampede.networks.layers import Convolution, Dense
-from stampede.networks.sparse_layers import (
-    CellOrder,
-    Cells,
-    GradientOf,
-    Pixels,
-    SparseConvolution,
-    SparseDense,
-)
+from stampede.networks.sparse_layers import ONE_SAMPLE, GradientOf, PixelFinder, SparseConvolution, SparseDense
 from stampede.packed import PackedObservations
 
 
 class _Tape:
     """The buffers that one forward pass fills and its backward pass reads."""
 
-    def __init__(self, capacity: int, layers: Sequence[SparseConvolution]) -> None:
-        self.capacity = capacity
-        self.numbers = np.arange(capacity)
-        self.cells = [Cells(capacity, layer.geometry) for layer in layers]
-        self.order = CellOrder(capacity, layers[-1].geometry.cells)
+    def __init__(self, samples: int, layers: Sequence[SparseConvolution], dense: SparseDense) -> None:
+        self.cells, self.order = [layer.allocate(samples) for layer in layers], dense.allocate(samples)
 
 
 class _Loan:
     """Buffers that go back to their pool once nothing, such as an autograd graph, refers to the loan."""
 
-    def __init__(self, pool: list[Any], capacity: int, allocate: Callable[[int], Any]) -> None:
-        fitting = [index for index, spare in enumerate(pool) if spare.capacity >= capacity]
-        if fitting:
-            self.buffers = pool.pop(min(fitting, key=lambda index: pool[index].capacity))
+    def __init__(self, pool: list[tuple[int, Any]], samples: int, allocate: Callable[[int], Any]) -> None:
+        if pool and pool[-1][0] >= samples:
+            self._capacity, self.buffers = pool.pop()
         else:
             pool.clear()
-            self.buffers = allocate(capacity)
+            self._capacity, self.buffers = samples, allocate(samples)
         self._pool = pool
 
     def __del__(self) -> None:
-        if hasattr(self, "buffers"):
-            self._pool.append(self.buffers)
+        if hasattr(self, "_pool"):
+            self._pool.append((self._capacity, self.buffers))
 
 
 class ChangedPixels:
@@ -74,38 +62,30 @@ class SparsePath:
     def __init__(
         self, convolutions: Sequence[Convolution], dense: Dense, offset: Tensor, background: Tensor, scale: float
     ) -> None:
-        following = [*(layer.geometry for layer in convolutions[1:]), None]
-        self._layers = [SparseConvolution(*pair) for pair in zip(convolutions, following, strict=True)]
+        geometry, image = convolutions[0].geometry, background.numpy()
+        # Otherwise the background gives zeros whatever the weights, and needs no pass of its own.
+        self._has_background = not offset.equal(background) or any(
+            layer.bias is not None or layer.norm is not None for layer in convolutions
+        )
+        self._layers = [SparseConvolution(each, each is convolutions[0], self._has_background) for each in convolutions]
         self._dense = SparseDense(dense, convolutions[-1].geometry.cells)
         self._parameters = [p for layer in (*convolutions, dense) for p in layer.parameters()]
-        self._pixels = Pixels(convolutions[0].geometry, scale)
-        self._background = background.numpy().ravel().copy()
-        self._background_pixels = self._pixels.allocate(1)
-        self._pixels.find(self._background[None], offset.numpy().ravel(), self._background_pixels)
-        self._spare_tapes: list[_Tape] = []
-        self._spare_pixels: list[Any] = []
+        self._finder = PixelFinder(geometry, image, scale)
+        self._background_pixels = self._finder.allocate(1)
+        if self._has_background:
+            PixelFinder(geometry, offset.numpy(), scale).find(image[None], 1.0, self._background_pixels)
+        self._spare_tapes: list[tuple[int, Any]] = []
+        self._spare_pixels: list[tuple[int, Any]] = []
         self._prepared = False
-        self._matching_reference: np.ndarray | None = None
-
-    def changed_share(self, images: np.ndarray) -> float:
-        return changed_share(images, self._background, 4)
-
-    def has_background(self, reference: np.ndarray) -> bool:
-        """Whether every frame of the background is this one."""
-        if reference is not self._matching_reference:
-            if (self._background.reshape(-1, reference.size) != reference.ravel()).any():
-                return False
-            self._matching_reference = reference
-        return True
 
     def forget_weights(self) -> None:
         self._prepared = False
 
-    def find_changes(self, images: np.ndarray | PackedObservations) -> ChangedPixels:
-        """An array is [batch, pixels]. Packed frames must be runs of changes from the background."""
-        loan = _Loan(self._spare_pixels, len(images), self._pixels.allocate)
-        self._pixels.find(images, self._background, loan.buffers)
-        return ChangedPixels(loan, np.arange(len(images)))
+    def find_changes(self, images: np.ndarray | PackedObservations, most_share: float) -> ChangedPixels | None:
+        """None if the changes come to more than that share of the pixels."""
+        loan = _Loan(self._spare_pixels, len(images), self._finder.allocate)
+        is_listed = self._finder.find(images, most_share, loan.buffers)
+        return ChangedPixels(loan, np.arange(len(images))) if is_listed else None
 
     def __call__(self, pixels: ChangedPixels, in_place: bool) -> Tensor:
         """With `in_place`, gradients go straight into each parameter's `.grad`."""
@@ -118,32 +98,39 @@ class SparsePath:
         return self.forward(pixels, loan.buffers)
 
     def borrow_tape(self, samples: int) -> _Loan:
-        return _Loan(self._spare_tapes, samples, lambda capacity: _Tape(capacity, self._layers))
+        return _Loan(self._spare_tapes, samples, self._new_tape)
+
+    def _new_tape(self, samples: int) -> _Tape:
+        return _Tape(samples, self._layers, self._dense)
 
     def _prepare(self) -> None:
-        if not self._prepared:
-            changes = self._background_pixels
-            for layer in self._layers:
-                changes = layer.prepare(changes)
-            self._dense.prepare(changes)
-            self._prepared = True
+        changes: Any = self._background_pixels
+        for layer in self._layers:
+            layer.take_weights()
+            changes = layer.forward(ONE_SAMPLE, changes, layer.background) if self._has_background else None
+        self._dense.prepare(changes)
+        self._prepared = True
 
     def forward(self, pixels: ChangedPixels, tape: _Tape) -> np.ndarray:
-        self._prepare()
+        if not self._prepared:
+            self._prepare()
         changes, samples = pixels.loan.buffers, pixels.samples
-        in_order = tape.numbers[: len(samples)]
         for layer, cells in zip(self._layers, tape.cells, strict=True):
-            changes, samples = layer.forward(samples, changes, cells), in_order
+            changes = layer.forward(samples, changes, cells)
         return self._dense.forward(len(samples), changes, tape.order)
 
     def backward(self, gradients: np.ndarray, pixels: ChangedPixels, tape: _Tape, gradient_of: GradientOf) -> None:
-        self._prepare()
-        inputs = [pixels.loan.buffers, *(cells.changes for cells in tape.cells)]
-        backgrounds = [self._background_pixels, *(layer.background.changes for layer in self._layers)]
-        self._dense.backward(gradients, inputs[-1], backgrounds[-1], tape.order, gradient_of)
-        for index in reversed(range(len(self._layers))):
-            samples = tape.numbers[: len(gradients)] if index else pixels.samples
-            self._layers[index].backward(samples, inputs[index], backgrounds[index], tape.cells[index], gradient_of)
+        if not self._prepared:
+            self._prepare()
+        inputs = [pixels.loan.buffers, *tape.cells]
+        backgrounds = [self._background_pixels, *(layer.background for layer in self._layers)]
+        last_background = self._layers[-1].background if self._has_background else None
+        self._dense.backward(gradients, inputs[-1], last_background, tape.order, gradient_of)
+        for index, layer in reversed(list(enumerate(self._layers))):
+            layer.backward(pixels.samples, inputs[index], tape.cells[index])
+            if self._has_background:
+                layer.backward(ONE_SAMPLE, backgrounds[index], layer.background)
+            layer.hand_over_gradients(gradient_of)
 
 
 class _Differentiable(torch.autograd.Function):

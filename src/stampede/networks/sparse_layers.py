@@ -6,225 +6,178 @@ the pages that get written.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn import functional
 
-from stampede.kernels import changes, convolution, dense
-from stampede.kernels.vectors import BLOCK, BYTE_LANES, LANES, aligned_zeros, round_up
+from stampede.kernels import activation, convolution, dense, pixels
+from stampede.kernels.activation import Base, Grid
+from stampede.kernels.blocks import block_lanes
+from stampede.kernels.cells import MASK_BITS, Cells
+from stampede.kernels.dense import Order
+from stampede.kernels.pixels import Finder, Pixels
+from stampede.kernels.vectors import BYTE_LANES, LANES, aligned_zeros, round_up
 from stampede.networks.geometry import Geometry
 from stampede.networks.layers import Convolution, Dense
 from stampede.packed import PackedObservations
 
 GradientOf = Callable[[Tensor], np.ndarray]  # the array that collects a parameter's gradient
 
-_ONE_SAMPLE = np.arange(1)
+ONE_SAMPLE = np.arange(1)
 
 
 def _matrix(rows: int, columns: int) -> np.ndarray:
     return aligned_zeros(rows * columns).reshape(rows, columns)
 
 
-class Changes:
-    """A layer's input; `kernels.changes` describes the arrays."""
+class PixelFinder:
+    """Lists where images of shape [channels, height, width] differ from a background."""
 
-    def __init__(self, samples: int, groups: int, entries: int, differentiable: bool) -> None:
-        self.capacity = samples
-        room = samples * entries + LANES
-        self.starts = np.zeros(samples + 1, np.int32)
-        self.origins = np.zeros(samples * groups, np.int32)
-        self.firsts = np.zeros(samples * groups + 1, np.int64)
-        self.rows = np.zeros(room, np.int32)
-        self.values = np.zeros(room, np.float32)
-        self.gradients = np.zeros(room if differentiable else 0, np.float32)
-        self.arrays = self.starts, self.origins, self.firsts, self.rows, self.values
+    def __init__(self, geometry: Geometry, background: np.ndarray, scale: float) -> None:
+        planes, size = geometry.channels + 1, geometry.height * geometry.width
+        alike = (background == background[0]).all(0).ravel()
+        alike_bits = np.packbits(np.pad(alike, (0, -size % BYTE_LANES)), bitorder="little").view("<i8")
+        self._finder = Finder(
+            background.ravel().copy(), alike_bits, geometry.input_places(planes), scale,
+            np.zeros(planes, np.int64), np.zeros(planes, np.int64), np.zeros((planes, len(alike_bits), 2), np.int64),
+            np.zeros(size + pixels.SPARE_POSITIONS, np.uint32),
+        )  # fmt: skip
+        self._unpacked = np.zeros(background.size, np.uint8)
 
+    def allocate(self, samples: int) -> Pixels:
+        most = samples * len(self._unpacked)
+        return Pixels(np.zeros(samples + 1, np.int64), *np.zeros((2, most), np.uint32), np.zeros(most, np.float32))
 
-class Pixels:
-    """Finds the first layer's changes in images of shape [channels, height, width]."""
-
-    def __init__(self, geometry: Geometry, scale: float) -> None:
-        origins, rows = geometry.input_tables()
-        self._scale = scale
-        self._origins = np.tile(origins, geometry.channels).astype(np.uint32)
-        self._rows = (np.arange(geometry.channels, dtype=np.int32)[:, None] + rows).ravel()
-        self._bucket_sizes = np.zeros(origins.max() + 1, np.uint32)
-        self._buckets = np.zeros((len(self._bucket_sizes), geometry.packed_shape[0]), np.uint32)
-        self._chunks = np.zeros((len(self._rows) // BYTE_LANES + 2, 2), np.int64)
-        self._shades = np.zeros(len(self._rows), np.uint8)
-
-    def allocate(self, samples: int) -> Changes:
-        return Changes(samples, len(self._bucket_sizes), len(self._rows), differentiable=False)
-
-    def find(self, images: np.ndarray | PackedObservations, background: np.ndarray, found: Changes) -> None:
-        tables = background, self._scale, self._origins, self._rows
-        outputs = self._bucket_sizes, self._buckets, *found.arrays
+    def find(self, images: np.ndarray | PackedObservations, most_share: float, found: Pixels) -> bool:
+        """Give up if there are more entries than that share of the pixels."""
+        common = int(most_share * len(self._unpacked)), self._finder, found
         if isinstance(images, PackedObservations):
-            changes.list_packed_changes(images.data, images.spans, *tables, self._shades, *outputs)
-        else:
-            changes.find_changes(images, *tables, self._chunks, *outputs)
-
-
-class Cells:
-    """A convolution's touched cells, and the changes that they pass on."""
-
-    def __init__(self, samples: int, geometry: Geometry) -> None:
-        most = samples * geometry.cells
-        self.count = 0
-        self.positions = np.zeros(most, np.int32)
-        self.sums = _matrix(most, geometry.cell_width)
-        self.normalised = self.sums
-        self.gradients = _matrix(most, geometry.cell_width)
-        self.changes = Changes(samples, geometry.cells, geometry.cells * geometry.filters, True)
+            reference = images.reference.ravel()
+            return pixels.list_packed_pixels(images.data, images.spans, reference, self._unpacked, *common)
+        return pixels.list_pixels(images.ravel(), len(images), *common)
 
 
 class SparseConvolution:
-    def __init__(self, layer: Convolution, following: Geometry | None) -> None:
-        self.layer = layer
+    """The first of a network reads pixels, and the others read cells."""
+
+    def __init__(self, layer: Convolution, is_first: bool, has_background: bool) -> None:
+        """Without `has_background`, the layer's output on the background is zero whatever its weights."""
+        self.layer, self._is_first = layer, is_first
         self.geometry = geometry = layer.geometry
-        if following is None:
-            cells = np.arange(geometry.cells, dtype=np.int32)
-            self._next_origins, self._next_rows = cells, cells * geometry.filters
-        else:
-            self._next_origins, self._next_rows = following.input_tables()
-        self._offsets = geometry.packed_offsets()
-        self._lanes, self._reached = geometry.lane_offsets(), geometry.reached()
-        self._grid_cells, self._places = geometry.grid_cells(), geometry.cell_places()
-        self._grid = aligned_zeros(len(self._grid_cells) * geometry.cell_width)
-        self._touched = np.zeros(len(self._grid_cells), np.bool_)
-        self._scratch = aligned_zeros(2 * LANES)
-        self._weights, self._weight_gradients = (_matrix(*geometry.packed_shape) for _ in range(2))
-        self._zeros, self._biases, self._bias_gradients, self._sum_gradients, self._relu_gradients = (
-            _matrix(geometry.cells, geometry.cell_width) for _ in range(5)
+        planes, width = geometry.channels + is_first, geometry.cell_width
+        self._offsets, self._places = geometry.packed_offsets(planes), geometry.input_places(planes)
+        lanes, reached, positions = geometry.lane_offsets(), geometry.reached(), geometry.grid_cells()
+        marks = np.zeros(reached[-1] + round_up(len(positions), BYTE_LANES), np.uint8)
+        self._grid = Grid(_matrix(len(positions), width), marks, reached, lanes, positions, geometry.cell_places())
+        self._block = block_lanes(len(lanes))
+        self._weights, self._weight_gradients = (_matrix(*geometry.packed_shape(planes)) for _ in range(2))
+        self._norm = _matrix(0 if layer.norm is None else 5, width)
+        if layer.norm is not None:
+            self._norm[activation.PRESENT, : geometry.filters] = 1 / geometry.filters
+        self.background = background = self.allocate(1, keeps_sums=True)
+        self._biases, zeros, none = _matrix(geometry.cells, width), _matrix(geometry.cells, width), _matrix(0, width)
+        self._sum_gradients = _matrix(geometry.cells * has_background, width)
+        value_gradients = background.gradients if has_background else none
+        self._bases = {
+            True: Base(self._biases, zeros, self._sum_gradients, none, self._norm, True),
+            False: Base(background.sums, background.values, self._sum_gradients, value_gradients, self._norm, False),
+        }
+
+    def allocate(self, samples: int, keeps_sums: bool = False) -> Cells:
+        # Kernels write each cell before they know whether to keep it.
+        most, width = samples * self.geometry.cells + 1, self.geometry.cell_width
+        return Cells(
+            starts=np.zeros(samples + 1, np.int64),
+            positions=np.zeros(most, np.int32),
+            masks=np.zeros((most, -(-width // MASK_BITS)), np.int64),
+            values=_matrix(most, width),
+            gradients=_matrix(most, width),
+            sums=_matrix(most * (keeps_sums or len(self._norm) > 0), width),
         )
-        self.background = Cells(1, geometry)
 
-    def prepare(self, inputs: Changes) -> Changes:
-        """Take in the layer's current weights and evaluate the background."""
-        weights = self.layer.weight.detach().numpy().reshape(-1, self.geometry.filters)
+    def take_weights(self) -> None:
+        layer, filters = self.layer, self.geometry.filters
+        weights = layer.weight.detach().numpy().reshape(-1, filters)
         convolution.pack_weights(weights, self._offsets, self._weights.ravel())
-        if self.layer.bias is not None:
-            self._biases[:, : self.geometry.filters] = self.layer.bias.detach().numpy()
-        return self._forward(_ONE_SAMPLE, inputs, self.background, self._biases, self._zeros)
+        if layer.bias is not None:
+            self._biases[:, :filters] = layer.bias.detach().numpy()
+        if layer.norm is not None:
+            self._norm[activation.GAIN, :filters] = layer.norm.weight.detach().numpy()
+            self._norm[activation.SHIFT, :filters] = layer.norm.bias.detach().numpy()
 
-    def forward(self, samples: np.ndarray, inputs: Changes, cells: Cells) -> Changes:
-        return self._forward(samples, inputs, cells, self.background.sums, self.background.normalised)
-
-    def _forward(
-        self, samples: np.ndarray, inputs: Changes, cells: Cells, base: np.ndarray, relu_base: np.ndarray
-    ) -> Changes:
-        outputs = cells.changes
-        cells.count = convolution.convolve(
-            samples, *inputs.arrays, self._weights, base, cells is self.background,
-            self._lanes, self._reached, self._grid_cells, self._grid, self._touched,
-            outputs.starts, cells.positions, cells.sums,
-        )  # fmt: skip
-        if self.layer.norm is not None:
-            with torch.no_grad():
-                cells.normalised = self._normalise(torch.from_numpy(cells.sums[: cells.count])).numpy()
-        changes.rectify(
-            cells.count, cells.positions, cells.normalised, relu_base,
-            self._next_origins, self._next_rows, self._scratch, *outputs.arrays[1:],
-        )  # fmt: skip
+    def forward(self, samples: np.ndarray, inputs: Any, outputs: Cells) -> Cells:
+        """`samples` picks among pixels. Of cells, all are taken in order."""
+        common = self._weights, self._block, self._grid, self._bases[outputs is self.background], outputs
+        if self._is_first:
+            convolution.convolve_pixels(samples, inputs, *common)
+        else:
+            convolution.convolve_cells(len(samples), inputs, self._places, *common)
         return outputs
 
-    def backward(
-        self, samples: np.ndarray, inputs: Changes, background: Changes, cells: Cells, gradient_of: GradientOf
-    ) -> None:
-        """Carry gradients from the changes that this layer passed on to its inputs and parameters."""
-        for collected in self._relu_gradients, self._sum_gradients, self._bias_gradients:
-            collected.fill(0)
-        self._activation_backward(cells, gradient_of)
-        self._convolve_backward(samples, inputs, cells, self._sum_gradients)
-        self._activation_backward(self.background, gradient_of)
-        self.background.gradients += self._sum_gradients
-        self._convolve_backward(_ONE_SAMPLE, background, self.background, self._bias_gradients)
-        filters = self.geometry.filters
-        weight_gradients = gradient_of(self.layer.weight).reshape(-1, filters)
+    def backward(self, samples: np.ndarray, inputs: Any, outputs: Cells) -> None:
+        """Carry the gradients of the outputs to the inputs, and collect those of the parameters."""
+        common = self._weight_gradients, self._block, self._grid, self._bases[outputs is self.background], outputs
+        if self._is_first:
+            convolution.convolve_pixels_backward(samples, inputs, *common)
+        else:
+            convolution.convolve_cells_backward(len(samples), inputs, self._places, self._weights, *common)
+
+    def hand_over_gradients(self, gradient_of: GradientOf) -> None:
+        layer, filters = self.layer, self.geometry.filters
+        weight_gradients = gradient_of(layer.weight).reshape(-1, filters)
         convolution.unpack_gradients(self._weight_gradients.ravel(), self._offsets, weight_gradients)
-        if self.layer.bias is not None:
-            gradient_of(self.layer.bias)[:] += self._bias_gradients.sum(0)[:filters]
-
-    def _normalise(self, sums: Tensor) -> Tensor:
-        assert self.layer.norm is not None
-        padding = self.geometry.cell_width - self.geometry.filters
-        if not padding:
-            return self.layer.norm(sums)
-        return functional.pad(self.layer.norm(sums[:, :-padding]), (0, padding))
-
-    def _activation_backward(self, cells: Cells, gradient_of: GradientOf) -> None:
-        outputs, norm = cells.changes, self.layer.norm
-        changes.rectify_backward(
-            cells.count, cells.positions, cells.normalised, self._next_rows,
-            outputs.firsts, outputs.rows, outputs.gradients,
-            self._relu_gradients, cells is self.background, cells.gradients,
-        )  # fmt: skip
-        if norm is not None:
-            gradients = cells.gradients[: cells.count]
-            sums = torch.from_numpy(cells.sums[: cells.count]).requires_grad_()
-            trained = [parameter for parameter in norm.parameters() if parameter.requires_grad]
-            with torch.enable_grad():
-                found = torch.autograd.grad(self._normalise(sums), [sums, *trained], torch.from_numpy(gradients))
-            gradients[:] = found[0].numpy()
-            for parameter, gradient in zip(trained, found[1:], strict=True):
-                gradient_of(parameter)[:] += gradient.numpy()
-
-    def _convolve_backward(self, samples: np.ndarray, inputs: Changes, cells: Cells, base: np.ndarray) -> None:
-        convolution.convolve_backward(
-            samples, *inputs.arrays, self._weights, self._lanes, self._places, self._grid,
-            cells.changes.starts, cells.positions, cells.gradients,
-            base, self._weight_gradients, inputs.gradients,
-        )  # fmt: skip
-
-
-class CellOrder:
-    """The last convolution's changes sorted by cell, for the dense layer."""
-
-    def __init__(self, samples: int, cells: int) -> None:
-        self.ends = np.zeros(cells, np.int64)
-        self.pairs = np.zeros((samples * cells, 2), np.int32)
+        if layer.bias is not None:
+            gradient_of(layer.bias)[:] += self._sum_gradients.sum(0)[:filters]
+        self._sum_gradients.fill(0)
+        if layer.norm is not None:
+            for parameter, row in (
+                (layer.norm.weight, activation.GAIN_GRADIENT),
+                (layer.norm.bias, activation.SHIFT_GRADIENT),
+            ):
+                gradient_of(parameter)[:] += self._norm[row, :filters]
+                self._norm[row] = 0
 
 
 class SparseDense:
-    def __init__(self, layer: Dense, cells: int) -> None:
-        self.layer = layer
-        self._units = len(layer.bias)
-        self._width = round_up(self._units, BLOCK)
-        self._background_order = CellOrder(1, cells)
-        self._tile, self._gradient_tile = (_matrix(len(layer.weight) // cells, BLOCK) for _ in range(2))
+    def __init__(self, layer: Dense, positions: int) -> None:
+        self.layer, self._positions, self._units = layer, positions, len(layer.bias)
+        self._width = round_up(self._units, LANES)
+        self._lanes = block_lanes(self._width // LANES)
+        self._background_order = self.allocate(1)
+
+    def allocate(self, samples: int) -> Order:
+        return Order(np.zeros(self._positions, np.int64), np.zeros((samples * self._positions, 2), np.int32))
 
     def _widened(self, matrix: np.ndarray) -> np.ndarray:
-        """Kernels take whole blocks of columns. The usual widths need no copy."""
+        """Kernels take whole vectors. The usual widths need no copy."""
         extra = self._width - self._units
         return np.pad(matrix, ((0, 0), (0, extra))) if extra else matrix
 
-    def prepare(self, inputs: Changes) -> None:
+    def prepare(self, background: Cells | None) -> None:
         self._weights = self._widened(self.layer.weight.detach().numpy())
-        biases = self._widened(self.layer.bias.detach().numpy()[None])
-        self._base = self._forward(1, inputs, self._background_order, biases)
+        self._base = self._widened(self.layer.bias.detach().numpy()[None])
+        if background is not None:
+            self._base = self._multiply(1, background, self._background_order)
 
-    def forward(self, samples: int, inputs: Changes, order: CellOrder) -> np.ndarray:
-        return self._forward(samples, inputs, order, self._base)[:, : self._units]
+    def forward(self, samples: int, inputs: Cells, order: Order) -> np.ndarray:
+        outputs = self._multiply(samples, inputs, order)
+        return outputs if self._units == self._width else outputs[:, : self._units].copy()
 
-    def _forward(self, samples: int, inputs: Changes, order: CellOrder, base: np.ndarray) -> np.ndarray:
-        outputs = base.repeat(samples, 0)
-        dense.sort_by_cell(samples, inputs.starts, inputs.origins, order.ends, order.pairs)
-        dense.multiply(order.ends, order.pairs, *inputs.arrays[2:], self._weights, self._tile, outputs)
+    def _multiply(self, samples: int, inputs: Cells, order: Order) -> np.ndarray:
+        outputs = _matrix(samples, self._width) if samples > 16 else np.empty((samples, self._width), np.float32)
+        dense.multiply(inputs, order, self._weights, self._lanes, self._base, outputs)
         return outputs
 
     def backward(
-        self, gradients: np.ndarray, inputs: Changes, background: Changes, order: CellOrder, gradient_of: GradientOf
+        self, gradients: np.ndarray, inputs: Cells, background: Cells | None, order: Order, gradient_of: GradientOf
     ) -> None:
         summed = gradients.sum(0, keepdims=True)
         gradient_of(self.layer.bias)[:] += summed[0]
         collected = gradient_of(self.layer.weight)
-        weight_gradients = self._widened(collected)
-        for source, cells, upstream in (inputs, order, gradients), (background, self._background_order, summed):
-            dense.multiply_backward(
-                cells.ends, cells.pairs, *source.arrays[2:], self._weights, self._tile, self._gradient_tile,
-                self._widened(upstream), weight_gradients, source.gradients,
-            )  # fmt: skip
-        if weight_gradients is not collected:
-            collected[:] = weight_gradients[:, : self._units]
+        widened = self._widened(collected)
+        for cells, pairs, upstream in (inputs, order, gradients), (background, self._background_order, summed):
+            if cells is not None:
+                dense.multiply_backward(cells, pairs, self._weights, self._lanes, self._widened(upstream), widened)
+        if widened is not collected:
+            collected[:] = widened[:, : self._units]

@@ -14,8 +14,8 @@ from stampede.networks.layers import Convolution, Dense
 from stampede.networks.sparse import ChangedPixels, SparsePath
 from stampede.packed import PackedObservations
 
-# The two paths cross near this share of changed pixels: about here with AVX2, and a little later with AVX-512.
-DENSE_ABOVE = 0.25
+# The two paths cross near this many listed changes for each pixel.
+DENSE_ABOVE = 0.5
 
 
 class ConvolutionalTrunk(nn.Module):
@@ -112,23 +112,11 @@ class ConvolutionalTrunk(nn.Module):
     def features_from(self, maps: Tensor) -> Tensor:
         return self._activated(self.dense(maps.permute(0, 2, 3, 1).flatten(1)))
 
-    def find_changes(self, images: np.ndarray) -> ChangedPixels | None:
+    def find_changes(self, images: np.ndarray | PackedObservations) -> ChangedPixels | None:
         """None where the dense path is wanted, is faster, or is the only one that applies."""
-        sparse = self._usable_path(images.shape[1:], images.dtype) if images.size else None
-        if sparse is None:
-            return None
-        flat = np.ascontiguousarray(images).reshape(len(images), -1)
-        if self.path == "auto" and sparse.changed_share(flat) > DENSE_ABOVE:
-            return None
-        return sparse.find_changes(flat)
-
-    def adopt_changes(self, images: PackedObservations) -> ChangedPixels | None:
-        """None where the images have to be unpacked."""
-        sparse = self._usable_path(images.shape, images.reference.dtype)
-        if sparse is None or not sparse.has_background(images.reference):
-            return None
-        share = images.changed_share()
-        return None if share is None or share > DENSE_ABOVE else sparse.find_changes(images)
+        shape = images.shape if isinstance(images, PackedObservations) else images.shape[1:]
+        sparse = self._usable_path(shape, images.dtype) if len(images) else None
+        return sparse and sparse.find_changes(images, DENSE_ABOVE if self.path == "auto" else 1.0)
 
     def _usable_path(self, shape: tuple[int, ...], dtype: np.dtype) -> SparsePath | None:
         if self.path == "dense" or dtype != np.uint8:
