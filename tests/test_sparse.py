@@ -1,6 +1,7 @@
 """The sparse path against dense autograd in float64."""
 
 import copy
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -142,14 +143,35 @@ def test_an_ordinary_optimiser_trains_it(frames):
     assert_close(*outputs)
 
 
-@pytest.mark.parametrize(("head", "dueling"), [("policy", False), ("q", False), ("q", True)])
-def test_acting_without_torch_agrees(frames, head, dueling):
-    network = build(frames, head, dueling=dueling, path="sparse")
-    expected = build(frames, head, dueling=dueling, path="dense")(torch.from_numpy(frames[0]))
+@pytest.mark.parametrize(
+    ("head", "settings"),
+    [("policy", {}), ("q", {}), ("q", {"dueling": True}), ("q", {"layer_norm": True}), ("policy", {"lstm": 22})],
+    ids=str,
+)
+def test_acting_without_torch_agrees(frames, head, settings):
+    network, oracle = (build(frames, head, path=path, **settings) for path in ("sparse", "dense"))
+    states = torch.randn(len(frames[0]), network.state_size, generator=torch.manual_seed(0))
     FlatWeights(network, trained=False)
-    scores, values, _ = network.predict(frames[0])
-    assert_close(torch.from_numpy(scores), expected.scores)
-    assert_close(torch.from_numpy(values), expected.values)
+    with mock.patch.object(network, "forward", side_effect=AssertionError):
+        found = network.predict(frames[0], states.numpy())
+    for actual, expected in zip(found, oracle(torch.from_numpy(frames[0]), states), strict=True):
+        torch.testing.assert_close(torch.from_numpy(actual), expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("cells", [3, 21, 32])
+def test_the_lstm_kernels_give_what_torch_gives(cells):
+    blueprint = Blueprint(Network(lstm=cells, init="he"), "policy", (5,), False, 3)
+    fused, plain = (FlatWeights(blueprint.initialised(0), trained=True) for _ in range(2))
+    plain.network.memory.owned = False
+    random = np.random.default_rng(0)
+    inputs = random.normal(size=(6, 3, 5)).astype(np.float32), random.normal(size=(3, 2 * cells)).astype(np.float32)
+    ended, upstream = random.random((6, 3)) < 0.3, torch.from_numpy(random.normal(size=(6, 3, 2 * cells)))
+    results = [each.network.unroll(*inputs, ended) for each in (fused, plain)]
+    assert ["Unroll" in outputs.states.grad_fn.name() for outputs in results] == [True, False]
+    for outputs in results:
+        (outputs.scores.square().sum() + (outputs.states * upstream).sum()).backward()
+    assert_close(results[0].states, results[1].states)
+    assert_close(fused.gradients, plain.gradients)
 
 
 def test_busy_frames_take_the_dense_path(frames):

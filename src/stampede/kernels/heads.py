@@ -2,12 +2,31 @@
 
 import numpy as np
 
+from stampede.kernels.activation import NORM_EPSILON
 from stampede.kernels.compiler import kernel
 
 
 @kernel
+def rectify(sums: np.ndarray, gains: np.ndarray, shifts: np.ndarray) -> None:
+    """LayerNorm, unless `gains` is empty, and ReLU, in place."""
+    for row in range(len(sums)):
+        own = sums[row]
+        if len(gains):
+            mean = variance = 0.0
+            for unit in range(len(own)):
+                mean += own[unit] / len(own)
+            for unit in range(len(own)):
+                variance += (own[unit] - mean) ** 2 / len(own)
+            scale = 1 / np.sqrt(variance + NORM_EPSILON)
+            for unit in range(len(own)):
+                own[unit] = (own[unit] - mean) * scale * gains[unit] + shifts[unit]
+        for unit in range(len(own)):
+            own[unit] = 0 if own[unit] < 0 else own[unit]  # lets NaN through
+
+
+@kernel
 def heads(
-    sums: np.ndarray,
+    features: np.ndarray,
     scores: np.ndarray,
     values: np.ndarray,
     score_weights: np.ndarray,
@@ -17,19 +36,19 @@ def heads(
     is_q: bool,
     active: np.ndarray,
 ) -> None:
-    """ReLU, then scores from the first features and the value from the last. An empty value layer is left out."""
-    actions, first_for_value = len(score_biases), sums.shape[1] - len(value_weights)
-    for row in range(len(sums)):
+    """Scores from the first features and the value from the last. An empty value layer is left out."""
+    actions, first_for_value = len(score_biases), features.shape[1] - len(value_weights)
+    for row in range(len(features)):
         count = np.uintp(0)
-        for unit in range(sums.shape[1]):
+        for unit in range(features.shape[1]):
             active[count] = unit
-            count += np.uintp(not sums[row, unit] <= 0)  # lets NaN through
+            count += np.uintp(features[row, unit] != 0)
         value = value_biases[0] if len(value_biases) else np.float32(0)
         for action in range(actions):
             scores[row, action] = score_biases[action]
         for index in range(count):
             unit = active[index]
-            feature = sums[row, unit]
+            feature = features[row, unit]
             if unit < len(score_weights):
                 for action in range(actions):
                     scores[row, action] += feature * score_weights[unit, action]

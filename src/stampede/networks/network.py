@@ -1,55 +1,27 @@
 """A trunk, an optional LSTM, and linear heads."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stampede.kernels import heads as kernels
 from stampede.networks.custom import CustomTrunk
 from stampede.networks.layers import Dense
+from stampede.networks.memory import Memory
+from stampede.networks.shortcut import Prediction, Shortcut
 from stampede.networks.sparse import ChangedPixels
 from stampede.networks.trunks import ConvolutionalTrunk, PerceptronTrunk
 from stampede.packed import PackedObservations
 
 Trunk = ConvolutionalTrunk | PerceptronTrunk | CustomTrunk
 Head = Literal["policy", "q"]
-Prediction = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Outputs(NamedTuple):
     scores: Tensor  # [..., action]: logits, or Q values
     values: Tensor  # [...]: V, or the largest Q
     states: Tensor  # [..., state]: after the observation; of width 0 without an LSTM
-
-
-class Memory(nn.Module):
-    """An LSTM whose state is the hidden vector followed by the cell vector."""
-
-    def __init__(self, inputs: int, cells: int) -> None:
-        super().__init__()
-        self.cells = cells
-        self.from_input = Dense(inputs, 4 * cells)
-        self.from_hidden = Dense(cells, 4 * cells)
-
-    def forward(self, features: Tensor, state: Tensor, ended: Tensor | None) -> Tensor:
-        """States after each of [time, batch] steps. A state is zeroed for the step after an ending."""
-        steps, batch, _ = features.shape
-        driven = self.from_input(features.flatten(0, 1)).view(steps, batch, -1)
-        hidden, cell = state.chunk(2, 1)
-        hiddens, cells = [], []
-        for step, drive in enumerate(driven.unbind()):
-            if step and ended is not None and ended[step - 1].any():
-                carries_on = ~ended[step - 1, :, None]
-                hidden, cell = hidden * carries_on, cell * carries_on
-            gates, candidate = (drive + self.from_hidden(hidden)).split_with_sizes([3 * self.cells, self.cells], 1)
-            admit, keep, show = gates.sigmoid().chunk(3, 1)
-            cell = torch.addcmul(keep * cell, admit, candidate.tanh())
-            hidden = show * cell.tanh()
-            hiddens.append(hidden)
-            cells.append(cell)
-        return torch.cat([torch.stack(hiddens), torch.stack(cells)], 2)
 
 
 class Network(nn.Module):
@@ -63,7 +35,7 @@ class Network(nn.Module):
         self.scores = Dense(features, actions)
         self.value = Dense(features, 1) if head == "policy" or dueling else None
         self.actions, self.device = actions, torch.device("cpu")
-        self._head_arrays: tuple[Any, ...] | None = None
+        self._shortcut: Shortcut | None = None
 
     def move(self, device: torch.device) -> None:
         self.device = device
@@ -112,11 +84,8 @@ class Network(nn.Module):
     def predict(self, observations: np.ndarray | PackedObservations, states: np.ndarray | None = None) -> Prediction:
         """Scores, values and states as arrays, without gradients."""
         inputs = self.inputs(observations)
-        if self._head_arrays is not None and isinstance(inputs, ChangedPixels):
-            sums = self.trunk.infer(inputs)  # type: ignore[operator]
-            scores, values = np.empty((len(sums), self.actions), np.float32), np.empty(len(sums), np.float32)
-            kernels.heads(sums, scores, values, *self._head_arrays)
-            return scores, values, scores[:, :0]
+        if self._shortcut is not None and isinstance(inputs, ChangedPixels):
+            return self._shortcut(self.trunk.infer(inputs), states)  # type: ignore[operator]
         with torch.no_grad():
             recurrent = self.tensor(states) if states is not None and self.state_size else None
             outputs = self(inputs, recurrent)
@@ -125,19 +94,13 @@ class Network(nn.Module):
     def take_ownership(self) -> None:
         """Promise to leave the parameters where they are and to call `weights_changed`, and get faster passes."""
         trunk = self.trunk
-        if not isinstance(trunk, ConvolutionalTrunk):
-            return
-        trunk.owned = True
-        self.weights_changed()
-        if self.device.type == "cpu" and self.memory is None and trunk.norm is None:
-            arrays = [
-                parameter.detach().numpy()
-                for layer in (self.scores, self.value)
-                if layer
-                for parameter in layer.parameters()
-            ]
-            missing = [np.zeros((0, 1), np.float32), np.zeros(0, np.float32)] * (self.value is None)
-            self._head_arrays = *arrays, *missing, self.head == "q", np.zeros(trunk.features + 1, np.int64)
+        if self.memory is not None:
+            self.memory.owned = True
+        if isinstance(trunk, ConvolutionalTrunk):
+            trunk.owned = True
+            self.weights_changed()
+            if self.device.type == "cpu":
+                self._shortcut = Shortcut(trunk.norm, self.memory, self.scores, self.value, self.head == "q")
 
     def weights_changed(self) -> None:
         if isinstance(self.trunk, ConvolutionalTrunk):

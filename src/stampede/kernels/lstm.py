@@ -1,0 +1,107 @@
+"""An LSTM over a few short sequences, where torch's cost per call would outweigh the arithmetic.
+
+Gates come in the order admit, keep, show, candidate. A state is the hidden vector followed by the cell vector.
+"""
+
+import numpy as np
+
+from stampede.kernels.compiler import inlined, kernel
+from stampede.kernels.vectors import LANES, add_to, load, multiply_add, splat, total
+
+_ONE, _TWO = np.float32(1), np.float32(2)
+
+
+@inlined
+def _add_product(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray) -> None:
+    width = len(outputs)
+    for row in range(len(weights)):
+        if inputs[row]:  # most features are zero after a ReLU
+            for lane in range(0, width - LANES + 1, LANES):
+                add_to(outputs, lane, splat(inputs[row]) * load(weights, row * width + lane))
+            for column in range(width - width % LANES, width):
+                outputs[column] += inputs[row] * weights[row, column]
+
+
+@inlined
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    even = odd = splat(0)
+    for lane in range(0, len(a) - 2 * LANES + 1, 2 * LANES):
+        even = multiply_add(load(a, lane), load(b, lane), even)
+        odd = multiply_add(load(a, lane + LANES), load(b, lane + LANES), odd)
+    result = total(even + odd)
+    for index in range(len(a) - len(a) % (2 * LANES), len(a)):
+        result += a[index] * b[index]
+    return result
+
+
+@inlined
+def _sigmoid(x: float) -> float:
+    return _ONE / (_ONE + np.exp(-x))
+
+
+@inlined
+def _tanh(x: float) -> float:
+    return _TWO * _sigmoid(_TWO * x) - _ONE  # type: ignore[arg-type, return-value]
+
+
+@kernel
+def unroll(
+    features: np.ndarray,
+    ended: np.ndarray,
+    input_weights: np.ndarray,
+    input_biases: np.ndarray,
+    hidden_weights: np.ndarray,
+    hidden_biases: np.ndarray,
+    befores: np.ndarray,
+    gates: np.ndarray,
+    afters: np.ndarray,
+) -> None:
+    """Fill in the [time, batch] gates and the states before and after each step, given `befores[0]`."""
+    size = len(hidden_weights)
+    for t in range(len(features)):
+        for row in range(features.shape[1]):
+            before, own, after = befores[t, row], gates[t, row], afters[t, row]
+            if t:
+                for index in range(2 * size):
+                    before[index] = 0 if ended[t - 1, row] else afters[t - 1, row, index]
+            for index in range(4 * size):
+                own[index] = input_biases[index] + hidden_biases[index]
+            _add_product(features[t, row], input_weights, own)
+            _add_product(before, hidden_weights, own)
+            for index in range(3 * size):
+                own[index] = _sigmoid(own[index])
+            for unit in range(size):
+                own[3 * size + unit] = _tanh(own[3 * size + unit])
+                after[size + unit] = own[size + unit] * before[size + unit] + own[unit] * own[3 * size + unit]
+                after[unit] = own[2 * size + unit] * _tanh(after[size + unit])
+
+
+@kernel
+def unroll_backward(
+    ended: np.ndarray,
+    hidden_weights: np.ndarray,
+    befores: np.ndarray,
+    gates: np.ndarray,
+    afters: np.ndarray,
+    state_gradients: np.ndarray,
+    gate_gradients: np.ndarray,
+) -> None:
+    """Set the gradients of the gates' sums. Those of each state after a step gain what later steps pass back."""
+    size = len(hidden_weights)
+    for t in range(len(gates) - 1, -1, -1):
+        for row in range(gates.shape[1]):
+            own, upstream, found = gates[t, row], state_gradients[t, row], gate_gradients[t, row]
+            carries_on = t > 0 and not ended[t - 1, row]
+            for unit in range(size):
+                admit, keep, show, candidate = own[unit], own[size + unit], own[2 * size + unit], own[3 * size + unit]
+                shown = _tanh(afters[t, row, size + unit])
+                cell = upstream[size + unit] + upstream[unit] * show * (_ONE - shown * shown)
+                found[unit] = cell * candidate * admit * (_ONE - admit)
+                found[size + unit] = cell * befores[t, row, size + unit] * keep * (_ONE - keep)
+                found[2 * size + unit] = upstream[unit] * shown * show * (_ONE - show)
+                found[3 * size + unit] = cell * admit * (_ONE - candidate * candidate)
+                if carries_on:
+                    state_gradients[t - 1, row, size + unit] += cell * keep
+            if carries_on:
+                for unit in range(size):
+                    state_gradients[t - 1, row, unit] += _dot(hidden_weights[unit], found)

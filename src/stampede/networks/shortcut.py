@@ -1,0 +1,45 @@
+"""What follows the sparse path when acting, without torch."""
+
+import numpy as np
+from torch import nn
+
+from stampede.kernels import heads as kernels
+from stampede.networks.layers import Dense
+from stampede.networks.memory import Memory, unroll
+
+Prediction = tuple[np.ndarray, np.ndarray, np.ndarray]  # scores, values, states
+
+
+def _arrays(module: nn.Module | None, *missing: tuple[int, ...]) -> list[np.ndarray]:
+    if module is None:
+        return [np.zeros(shape, np.float32) for shape in missing]
+    return [parameter.detach().numpy() for parameter in module.parameters()]
+
+
+class Shortcut:
+    """It holds views of the parameters, which must stay where they are."""
+
+    def __init__(
+        self, norm: nn.Module | None, memory: Memory | None, scores: Dense, value: Dense | None, is_q: bool
+    ) -> None:
+        self._norm, self._memory = _arrays(norm, (0,), (0,)), _arrays(memory)
+        self._heads = (
+            *_arrays(scores),
+            *_arrays(value, (0, 1), (0,)),
+            is_q,
+            np.zeros(2 * len(scores.weight) + 1, np.int64),
+        )
+        self._actions, self._cells = len(scores.bias), memory.cells if memory else 0
+
+    def __call__(self, sums: np.ndarray, states: np.ndarray | None) -> Prediction:
+        """`sums` are those of the trunk's last layer, and are overwritten."""
+        features, rows = sums, len(sums)
+        kernels.rectify(features, *self._norm)
+        if states is None or not self._cells:
+            states = np.zeros((rows, 2 * self._cells), np.float32)
+        if self._cells:
+            states = unroll(features[None], states, np.zeros((1, rows), np.bool_), self._memory)[-1][0]
+            features = states[:, : self._cells].copy()
+        scores, values = np.empty((rows, self._actions), np.float32), np.empty(rows, np.float32)
+        kernels.heads(features, scores, values, *self._heads)
+        return scores, values, states
