@@ -1,6 +1,5 @@
 """Shared by the benchmarks. Run them one at a time, on an otherwise idle machine."""
 
-import contextlib
 import json
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from stampede.machine import usable_cores
+from stampede.machine import memory_in_use, usable_cores
 from stampede.reports.emulator_speed import Request, in_processes
 from stampede.reports.statistics import bootstrap_interval
 
@@ -19,15 +18,6 @@ from stampede.reports.statistics import bootstrap_interval
 def bare_speed(game: str = "pong", seconds: float = 3.0, workers: int = 0) -> float:
     """Steps/s of ale-py alone, with one process on each core."""
     return in_processes(Request(game=game, workers=workers or usable_cores(), seconds=seconds))
-
-
-def _memory(process: psutil.Process) -> int:
-    total = 0
-    with contextlib.suppress(psutil.Error):
-        for member in process, *process.children(recursive=True):
-            usage = member.memory_full_info()
-            total += getattr(usage, "pss", usage.rss)
-    return total
 
 
 def stampede(*arguments: Any) -> dict[str, Any]:
@@ -41,7 +31,7 @@ def stampede(*arguments: Any) -> dict[str, Any]:
                 out, _ = process.communicate(timeout=5)
                 break
             except subprocess.TimeoutExpired:
-                peak = max(peak, _memory(psutil.Process(process.pid)))
+                peak = max(peak, memory_in_use(psutil.Process(process.pid)))
         if process.returncode:
             log.seek(0)
             raise SystemExit(log.read())

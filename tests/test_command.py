@@ -227,6 +227,26 @@ def test_bench_emulator(capsys):
     assert min(result["steps_per_second"], result["threads_steps_per_second"]) > 0
 
 
+def test_bench_network(capsys):
+    assert command("bench", "network", "breakout", "--preset", "a3c", "--seconds", 0.01, "--json") == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["game"], result["path"]) == ("breakout", "sparse")
+    assert 0 < result["changed_share"] < 0.1
+    assert min(result[key] for key in ("acting", "dense_acting", "learning", "dense_learning")) > 0
+
+
+def test_bench_scaling(capsys):
+    assert command("bench", "scaling", "--workers", 1, "--seconds", 0.1, "--set", "replay.warmup=100") == 0
+    workers, steps, speed_up, updates = capsys.readouterr().out.splitlines()[-1].replace(",", "").split()[:4]
+    assert (workers, speed_up) == ("1", "1.00")
+    assert 20 < int(steps) / int(updates) < 50
+
+
+@pytest.mark.parametrize("words", ["network CartPole-v1", "network --seconds 0", "scaling --workers 1 --workers 0"])
+def test_bench_refuses_what_it_cannot_measure(words):
+    assert command("bench", *words.split()) == 2
+
+
 def test_help_imports_nothing_heavy():
     check = "import sys, stampede.cli; print(*{'torch', 'numba', 'numpy', 'gymnasium'} & set(sys.modules))"
     assert not subprocess.check_output([sys.executable, "-c", check], text=True).strip()

@@ -1,5 +1,6 @@
 """What this process may use: cores and memory, within any container's limits."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterator
@@ -45,3 +46,12 @@ def usable_memory() -> int:
         if limit and limit[0].isdigit():
             memory = min(memory, int(limit[0]))
     return memory
+
+
+def memory_in_use(process: psutil.Process) -> int:
+    """Bytes of a process and its descendants. Shared pages count once where the system can tell, as on Linux."""
+    total = 0
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for member in process, *process.children(recursive=True):
+            total += member.memory_full_info().pss if psutil.LINUX else member.memory_info().rss
+    return total

@@ -24,7 +24,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-bench = typer.Typer(help="Measure this machine.", no_args_is_help=True, rich_markup_mode=None)
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Steps = Annotated[str | None, Option(metavar="COUNT", help="Stop at this many steps in all, such as 10M or 1e7.")]
@@ -163,31 +162,3 @@ def frames(
     else:
         stages.save_picture(config, out)
         print(f"Wrote {out}")
-
-
-app.add_typer(bench, name="bench")
-
-
-@bench.command()
-def emulator(
-    game: Annotated[str, Argument(help="An Atari game.")] = "pong",
-    workers: Annotated[int | None, Option(help="Emulators at once. Default: one for each usable core.")] = None,
-    seconds: Annotated[float, Option(help="Length of each measurement.")] = 3.0,
-    as_json: Json = False,
-) -> None:
-    """Steps per second of the emulator alone, in processes and in threads."""
-    from stampede.machine import usable_cores
-    from stampede.reports.emulator_speed import Request, in_processes, in_threads
-
-    count = usable_cores() if workers is None else workers
-    request = Request.read({"game": game, "workers": count, "seconds": seconds})
-    speeds = {
-        "steps_per_second": ("in processes", in_processes(request)),
-        "threads_steps_per_second": ("in threads", in_threads(request)),
-        "preprocessed_steps_per_second": ("in processes, with preprocessing", in_processes(request, observed=True)),
-    }
-    if as_json:
-        print(json.dumps({"game": request.rom, "workers": count, **{key: speed for key, (_, speed) in speeds.items()}}))
-    else:
-        print(f"{request.rom}, {count} emulator{'s' * (count > 1)}, 4 frames a step, random actions")
-        print("\n".join(f"{speed:9,.0f} steps/s  {label}" for label, speed in speeds.values()))

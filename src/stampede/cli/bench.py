@@ -1,0 +1,112 @@
+"""The commands that measure this machine."""
+
+import dataclasses
+import json
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from stampede.cli.commands import Json, app
+
+bench = typer.Typer(help="Measure this machine.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(bench, name="bench")
+
+Game = Annotated[str, Argument(help="An Atari game.")]
+Seconds = Annotated[float, Option(help="Length of each measurement.")]
+Preset = Annotated[str, Option(help="The preset to measure.")]
+Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
+
+
+@bench.command()
+def emulator(
+    game: Game = "pong",
+    workers: Annotated[int | None, Option(help="Emulators at once. Default: one for each usable core.")] = None,
+    seconds: Seconds = 3.0,
+    as_json: Json = False,
+) -> None:
+    """Steps per second of the emulator alone, in processes and in threads."""
+    from stampede.machine import usable_cores
+    from stampede.reports.emulator_speed import Request, in_processes, in_threads
+
+    count = usable_cores() if workers is None else workers
+    request = Request.read({"game": game, "workers": count, "seconds": seconds})
+    speeds = {
+        "steps_per_second": ("in processes", in_processes(request)),
+        "threads_steps_per_second": ("in threads", in_threads(request)),
+        "preprocessed_steps_per_second": ("in processes, with preprocessing", in_processes(request, observed=True)),
+    }
+    if as_json:
+        print(json.dumps({"game": request.rom, "workers": count, **{key: speed for key, (_, speed) in speeds.items()}}))
+    else:
+        print(f"{request.rom}, {count} emulator{'s' * (count > 1)}, 4 frames a step, random actions")
+        print("\n".join(f"{speed:9,.0f} steps/s  {label}" for label, speed in speeds.values()))
+
+
+@bench.command()
+def network(
+    game: Game = "pong",
+    preset: Preset = "fast",
+    assignments: Assignments = None,
+    seconds: Seconds = 3.0,
+    as_json: Json = False,
+) -> None:
+    """Time a preset's network on one core, against dense torch."""
+    from stampede.reports.emulator_speed import Request
+    from stampede.reports.network_speed import ACTING_BATCH, LEARNING_BATCH, measure_network
+    from stampede.runs.configuration import resolve
+    from stampede.settings.tables import parse_assignments
+    from stampede.training.assembly import with_algorithm
+
+    request = Request.read({"game": game, "workers": 1, "seconds": seconds})
+    config = resolve([{"env": request.rom, "preset": preset}, parse_assignments(assignments or [])])
+    speed = measure_network(config, with_algorithm(config)[1].head, request.seconds)
+    if as_json:
+        print(json.dumps({"preset": config.preset, **dataclasses.asdict(speed)}))
+        return
+    print(f"{speed.game}, preset {config.preset}: {speed.changed_share:.1%} of pixels differ from the background")
+    print(f"{'µs for each observation':36}{f'{speed.path} path':>12}{'dense torch':>13}{'ratio':>7}")
+    for label, ours, dense in (
+        (f"acting, batch {ACTING_BATCH}", speed.acting, speed.dense_acting),
+        (f"forward and backward, batch {LEARNING_BATCH}", speed.learning, speed.dense_learning),
+    ):
+        print(f"{label:36}{ours:12.0f}{dense:13.0f}{dense / ours:7.1f}")
+
+
+@bench.command()
+def scaling(
+    game: Game = "pong",
+    preset: Preset = "fast",
+    workers: Annotated[
+        list[int] | None, Option(help="A number of processes to try. Repeatable. Default: from one to all cores.")
+    ] = None,
+    assignments: Assignments = None,
+    seconds: Seconds = 10.0,
+    as_json: Json = False,
+) -> None:
+    """Train briefly with more and more workers: speed, memory, and where a step's time goes."""
+    from stampede.reports.emulator_speed import Request
+    from stampede.settings.tables import parse_assignments
+    from stampede.studies.scaling import measure_scaling, usual_worker_counts
+
+    counts, settings = workers or usual_worker_counts(), parse_assignments(assignments or [])
+    requests = [Request.read({"game": game, "workers": count, "seconds": seconds}) for count in counts]
+    rows = []
+    for request in requests:
+        row = measure_scaling(request, preset, settings)
+        rows.append(row)
+        if as_json:
+            continue
+        if len(rows) == 1:
+            print(f"{request.rom}, preset {preset}. The last three columns are shares of a step's time.")
+            print("workers  steps/s  speed-up  updates/s  memory, GB  emulator  preprocessing  agent")
+        emulator = min(row.steps_per_second / row.bare_steps_per_second, 1)
+        observed = min(max(row.steps_per_second / row.preprocessed_steps_per_second, emulator), 1)
+        print(
+            f"{row.workers:7}{row.steps_per_second:9,.0f}{row.steps_per_second / rows[0].steps_per_second:10.2f}"
+            f"{row.updates_per_second:11,.0f}{row.memory / 1e9:12.2f}"
+            f"{emulator:10.0%}{observed - emulator:15.0%}{1 - observed:7.0%}",
+            flush=True,
+        )
+    if as_json:
+        print(json.dumps({"game": requests[0].rom, "preset": preset, "rows": list(map(dataclasses.asdict, rows))}))
