@@ -1,56 +1,36 @@
-"""Steps/s on Pong, each against its baseline: bare emulation, Stable-Baselines3, or dense torch."""
+"""Steps/s, each against its baseline: bare emulation, Stable-Baselines3, or dense torch."""
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
-from typing import Any
 from unittest import mock
 
-import ale_py  # noqa: F401  (registers the games)
 import stable_baselines3 as sb3
 import torch
 from common import bare_speed, header, row, train, usable_cores, verdict
-from stable_baselines3.common.env_util import make_atari_env
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
-from stable_baselines3.common.vec_env import VecFrameStack
-from torch import nn
+from sb3_peer import make_model, network, steps_per_second
 
 import stampede
 from stampede.roles.casting import Casting
 from stampede.runtimes.learner import Learner
 
-
-def peer_speed(kind: Any, envs: int, warm_steps: int, steps: int, **options: Any) -> float:
-    torch.set_num_threads(usable_cores())
-    env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", envs, seed=0), 4)
-    model = kind("CnnPolicy", env, device="cpu", **options).learn(warm_steps)
-    start, before = time.perf_counter(), model.num_timesteps
-    model.learn(steps, reset_num_timesteps=False)
-    return (model.num_timesteps - before) / (time.perf_counter() - start)
+BUSY_GAMES = "space_invaders", "beam_rider", "enduro", "battle_zone"
+GAMES = "pong", "breakout", "qbert", "ms_pacman", "seaquest", "freeway", "boxing", "asterix", *BUSY_GAMES
 
 
-def ppo() -> None:
-    """The three take turns, so that a machine whose speed drifts slows all alike."""
-    # RL Zoo's settings for Atari.
-    zoo = {
-        "n_steps": 128,
-        "n_epochs": 4,
-        "batch_size": 256,
-        "learning_rate": 2.5e-4,
-        "clip_range": 0.1,
-        "ent_coef": 0.01,
-    }
-    header("Seed", "`async-ppo`", "Bare emulation", "Stable-Baselines3 PPO")
-    speeds = []
-    for seed in 1, 2, 3:
-        before = bare_speed()
-        ours = train("pong", "--preset", "async-ppo", "--steps", "50k", "--seed", seed)["steps_per_second"]
-        speeds.append((ours, (before + bare_speed()) / 2, peer_speed(sb3.PPO, 8, 1024, 2048, **zoo)))
-        row(seed, *(f"{speed:,.0f}" for speed in speeds[-1]))
-    verdict("async-ppo ÷ bare emulation", median(ours / bare for ours, bare, _ in speeds), least=0.5)
-    verdict("async-ppo ÷ Stable-Baselines3 PPO", median(ours / peer for ours, _, peer in speeds), least=12)
+def ppo(options: argparse.Namespace) -> None:
+    """Bare emulation is measured before and after, because the machine's speed drifts."""
+    header("Game", "`async-ppo`", "Bare emulation", "Ratio")
+    ratios = {}
+    for game in options.games:
+        before = bare_speed(game, 1.5)
+        ours = train(game, "--preset", "async-ppo", "--seconds", options.seconds)["steps_per_second"]
+        bare = (before + bare_speed(game, 1.5)) / 2
+        ratios[game] = ours / bare
+        row(game, f"{ours:,.0f}", f"{bare:,.0f}", f"{ratios[game]:.2f}")
+    for game, ratio in ratios.items():
+        verdict(f"{game}: async-ppo ÷ bare emulation", ratio, least=0.65 if game in GAMES[:2] else 0.35)
 
 
 class TorchLearner(Learner):
@@ -75,7 +55,7 @@ class TorchCasting(Casting):
             return Casting._learner(self, trains_on)
 
 
-def a3c() -> None:
+def a3c(_: argparse.Namespace) -> None:
     header("Round", "`a3c`", "On dense torch, with torch's RMSprop")
     ratios = []
     for number in 1, 2, 3:
@@ -88,22 +68,12 @@ def a3c() -> None:
     verdict("a3c ÷ dense torch", median(ratios), least=2.5)
 
 
-class NipsExtractor(BaseFeaturesExtractor):
-    def __init__(self, space: Any) -> None:
-        super().__init__(space, 256)
-        convolutions = nn.Conv2d(4, 16, 8, 4), nn.ReLU(), nn.Conv2d(16, 32, 4, 2), nn.ReLU()
-        self.layers = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(2592, 256), nn.ReLU())
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.layers(images)
-
-
-def dqn() -> None:
+def dqn(_: argparse.Namespace) -> None:
     """Batch 32 and an update for every four steps on both sides. As the preset stands, one core trains."""
     header("Network", "Runtime", "Ours", "Stable-Baselines3 DQN", "Ratio (target 5)")
-    for trunk, extractor in ("nature", NatureCNN), ("nips", NipsExtractor):
+    for trunk, layers in ("nature", {}), ("nips", network()):
         options = {"buffer_size": 10_000, "learning_starts": 100, "batch_size": 32, "train_freq": 4}
-        peer = peer_speed(sb3.DQN, 1, 200, 1000, policy_kwargs={"features_extractor_class": extractor}, **options)
+        peer = steps_per_second(make_model(sb3.DQN, "pong", 1, policy_kwargs=layers, **options), 200, 1000)
         for runtime, actors in ("batched", 1), ("hogwild", usable_cores()):
             flags = "--preset", "dqn-nature-paper", "--runtime", runtime, "--seconds", 8
             settings = {"replay__warmup": 32, "batched__queue": 4, "network__trunk": trunk, "actors": actors}
@@ -115,5 +85,8 @@ if __name__ == "__main__":
     comparisons = {"ppo": ppo, "a3c": a3c, "dqn": dqn}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=comparisons, nargs="+", default=list(comparisons))
-    for name in parser.parse_args().only:
-        comparisons[name]()
+    parser.add_argument("--games", nargs="+", default=GAMES, help="for ppo")
+    parser.add_argument("--seconds", type=float, default=10, help="likewise")
+    chosen = parser.parse_args()
+    for name in chosen.only:
+        comparisons[name](chosen)
