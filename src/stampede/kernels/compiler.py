@@ -25,6 +25,21 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
+class Settled:
+    """Calls a kernel without working out the arguments' types each time, which can take longer than the kernel.
+
+    Every call must pass the types of the first, contiguity included: nothing checks them.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel, self._entry = kernel, None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._entry is None:
+            self._entry = self._kernel.compile(tuple(map(numba.typeof, arguments)))
+        return self._entry(*arguments)  # type: ignore[misc]
+
+
 class _FirstCompilation(event.Listener):
     def __init__(self, callback: Callable[[], None]) -> None:
         self._callback: Callable[[], None] | None = callback

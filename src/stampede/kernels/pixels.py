@@ -10,7 +10,7 @@ import numpy as np
 
 from stampede.kernels.compiler import inlined, kernel
 from stampede.kernels.packing import changed_bits, unpack_frame
-from stampede.kernels.vectors import BYTE_LANES, count_bits, lowest_bit
+from stampede.kernels.vectors import BYTE_LANES, count_bits, differing_bytes, lowest_bit
 
 _AT_ONCE = 8
 SPARE_POSITIONS = _AT_ONCE
@@ -31,41 +31,54 @@ class Finder(NamedTuple):
     places: np.ndarray  # [position, (origin, the first plane's row)]
     scale: float
     # Scratch space.
-    bits: np.ndarray  # [plane]
-    chunk_counts: np.ndarray  # [plane]
-    chunks: np.ndarray  # [plane, chunk, (offset, changed bits)]
+    bits: np.ndarray  # [plane, chunk]: the changed pixels
+    chunks: np.ndarray
     positions: np.ndarray
 
 
 @inlined
-def _find_chunks(images: np.ndarray, start: int, finder: Finder) -> None:
-    """List each plane's chunks that hold changes. Where those lie cannot be predicted, so there is no branch on it."""
-    size, planes, bits = len(finder.places), len(finder.bits) - 1, finder.bits
-    finder.chunk_counts[:] = 0
-    for chunk in range(len(finder.alike)):
-        offset, common = chunk * BYTE_LANES, finder.alike[chunk]
+def _find_bits(images: np.ndarray, start: int, finder: Finder) -> None:
+    size, planes = len(finder.places), len(finder.bits) - 1
+    common = finder.bits[planes]
+    for chunk in range(len(common)):
+        common[chunk] = finder.alike[chunk]
+    for plane in range(planes):
+        bits, image, background = finder.bits[plane], images[start + plane * size :], finder.background[plane * size :]
+        for chunk in range(size // BYTE_LANES):
+            bits[chunk] = differing_bytes(image, chunk * BYTE_LANES, background, chunk * BYTE_LANES)
+        if size % BYTE_LANES:
+            bits[len(bits) - 1] = changed_bits(image, 0, background, 0, size - size % BYTE_LANES, size)
+        for chunk in range(len(common)):
+            common[chunk] &= bits[chunk]
+    for index in range(_find_chunks(common, finder.chunks)):
+        chunk = finder.chunks[index]
+        for plane in range(1, planes):
+            common[chunk] &= ~changed_bits(images, start + plane * size, images, start, chunk * BYTE_LANES, size)
         for plane in range(planes):
-            bits[plane] = changed_bits(images, start + plane * size, finder.background, plane * size, offset, size)
-            common &= bits[plane]
-        if common:
-            for plane in range(1, planes):
-                common &= ~changed_bits(images, start + plane * size, images, start, offset, size)
-        for plane in range(planes + 1):
-            own, slot = common if plane == planes else bits[plane] & ~common, np.uintp(finder.chunk_counts[plane])
-            finder.chunks[plane, slot, 0], finder.chunks[plane, slot, 1] = offset, own
-            finder.chunk_counts[plane] += own != 0
+            finder.bits[plane, chunk] &= ~common[chunk]
+
+
+@inlined
+def _find_chunks(bits: np.ndarray, chunks: np.ndarray) -> int:
+    """Where changes lie cannot be predicted, so there is no branch on it."""
+    count = 0
+    for chunk in range(len(bits)):
+        chunks[np.uintp(count)] = chunk
+        count += bits[chunk] != 0
+    return count
 
 
 @inlined
 def _find_positions(finder: Finder, plane: int) -> int:
     """Writing a few positions too many is cheaper than a branch for each (Langdale and Lemire 2019)."""
     count = 0
-    for slot in range(finder.chunk_counts[plane]):
-        offset, bits, at = finder.chunks[plane, slot, 0], finder.chunks[plane, slot, 1], count
+    for index in range(_find_chunks(finder.bits[plane], finder.chunks)):
+        chunk = finder.chunks[index]
+        bits, at = finder.bits[plane, chunk], count
         count += count_bits(bits)
         while bits:
             for step in range(_AT_ONCE):
-                finder.positions[np.uintp(at + step)] = offset + lowest_bit(bits)
+                finder.positions[np.uintp(at + step)] = chunk * BYTE_LANES + lowest_bit(bits)
                 bits &= bits - 1
             at += _AT_ONCE
     return count
@@ -74,7 +87,7 @@ def _find_positions(finder: Finder, plane: int) -> int:
 @kernel
 def _list_image(images: np.ndarray, start: int, finder: Finder, found: Pixels, entry: int) -> int:
     size, planes, scale = len(finder.places), len(finder.bits) - 1, np.float32(finder.scale)
-    _find_chunks(images, start, finder)
+    _find_bits(images, start, finder)
     for plane in range(planes + 1):
         source = plane % planes * size
         image, background = images[start + source :], finder.background[source:]

@@ -53,7 +53,7 @@ class ChangedPixels:
         return len(self.samples)
 
     def __getitem__(self, rows: np.ndarray) -> "ChangedPixels":
-        return ChangedPixels(self.loan, self.samples[rows])
+        return ChangedPixels(self.loan, self.samples[rows].copy())
 
 
 class SparsePath:

@@ -15,6 +15,7 @@ from stampede.kernels import activation, convolution, dense, pixels
 from stampede.kernels.activation import Base, Grid
 from stampede.kernels.blocks import block_lanes
 from stampede.kernels.cells import MASK_BITS, Cells
+from stampede.kernels.compiler import Settled
 from stampede.kernels.dense import Order
 from stampede.kernels.pixels import Finder, Pixels
 from stampede.kernels.vectors import BYTE_LANES, LANES, aligned_zeros, round_up
@@ -40,7 +41,7 @@ class PixelFinder:
         alike_bits = np.packbits(np.pad(alike, (0, -size % BYTE_LANES)), bitorder="little").view("<i8")
         self._finder = Finder(
             background.ravel().copy(), alike_bits, geometry.input_places(planes), scale,
-            np.zeros(planes, np.int64), np.zeros(planes, np.int64), np.zeros((planes, len(alike_bits), 2), np.int64),
+            np.zeros((planes, len(alike_bits)), np.int64), np.zeros(len(alike_bits), np.uint32),
             np.zeros(size + pixels.SPARE_POSITIONS, np.uint32),
         )  # fmt: skip
         self._unpacked = np.zeros(background.size, np.uint8)
@@ -71,6 +72,7 @@ class SparseConvolution:
         marks = np.zeros(reached[-1] + round_up(len(positions), BYTE_LANES), np.uint8)
         self._grid = Grid(_matrix(len(positions), width), marks, reached, lanes, positions, geometry.cell_places())
         self._block = block_lanes(len(lanes))
+        self._convolve = Settled(convolution.convolve_pixels if is_first else convolution.convolve_cells)
         self._weights, self._weight_gradients = (_matrix(*geometry.packed_shape(planes)) for _ in range(2))
         self._norm = _matrix(0 if layer.norm is None else 5, width)
         if layer.norm is not None:
@@ -110,9 +112,9 @@ class SparseConvolution:
         """`samples` picks among pixels. Of cells, all are taken in order."""
         common = self._weights, self._block, self._grid, self._bases[outputs is self.background], outputs
         if self._is_first:
-            convolution.convolve_pixels(samples, inputs, *common)
+            self._convolve(samples, inputs, *common)
         else:
-            convolution.convolve_cells(len(samples), inputs, self._places, *common)
+            self._convolve(len(samples), inputs, self._places, *common)
         return outputs
 
     def backward(self, samples: np.ndarray, inputs: Any, outputs: Cells) -> None:
@@ -144,7 +146,7 @@ class SparseDense:
         self.layer, self._positions, self._units = layer, positions, len(layer.bias)
         self._width = round_up(self._units, LANES)
         self._lanes = block_lanes(self._width // LANES)
-        self._background_order = self.allocate(1)
+        self._background_order, self._kernel = self.allocate(1), Settled(dense.multiply)
 
     def allocate(self, samples: int) -> Order:
         return Order(np.zeros(self._positions, np.int64), np.zeros((samples * self._positions, 2), np.int32))
@@ -155,7 +157,7 @@ class SparseDense:
         return np.pad(matrix, ((0, 0), (0, extra))) if extra else matrix
 
     def prepare(self, background: Cells | None) -> None:
-        self._weights = self._widened(self.layer.weight.detach().numpy())
+        self._weights = self._widened(np.ascontiguousarray(self.layer.weight.detach().numpy()))
         self._base = self._widened(self.layer.bias.detach().numpy()[None])
         if background is not None:
             self._base = self._multiply(1, background, self._background_order)
@@ -166,7 +168,7 @@ class SparseDense:
 
     def _multiply(self, samples: int, inputs: Cells, order: Order) -> np.ndarray:
         outputs = _matrix(samples, self._width) if samples > 16 else np.empty((samples, self._width), np.float32)
-        dense.multiply(inputs, order, self._weights, self._lanes, self._base, outputs)
+        self._kernel(inputs, order, self._weights, self._lanes, self._base, outputs)
         return outputs
 
     def backward(
