@@ -6,6 +6,7 @@ from probes import Delayed
 
 from stampede import InputError, TrainingError
 from stampede.runtimes.optimizers import fused_step, learning_rate, torch_step
+from stampede.runtimes.parameters import SharedParameters
 from stampede.settings.config import Optimizer
 
 
@@ -90,6 +91,27 @@ def test_every_workers_first_and_second_updates_move_the_shared_weights_as_calcu
     assert rig.tally.updates == 4
 
 
+def test_a_pool_averages_any_workers_clipped_gradients_into_one_update():
+    rig = Rig(Delayed, "a3c", {"workers": 2, "optimizer.clip": 2, "optimizer.lr": 0.1, "optimizer.pool": 3})
+    first, second = (worker.roles[0]._learner for worker in rig.workers)
+    at = (first.network.value.bias.data_ptr() - first.own.weights.data_ptr()) // 4
+    weight, square = float(rig.shared["weights"][at]), 0.0
+    for sizes, mean in ([1, 5, -1.5], 0.5), ([-1, -1, -1], -1):
+        for size, learner in zip(sizes, [first, second, second], strict=True):
+            assert rig.shared["weights"][at] == pytest.approx(weight)
+            learner.apply(size * learner.network.value.bias.sum(), follow=True)
+            assert learner.network.value.bias.item() == rig.shared["weights"][at]
+        square = 0.99 * square + 0.01 * mean**2
+        weight -= 0.1 * mean / np.sqrt(square + 0.1)
+    assert rig.shared["weights"][at] == pytest.approx(weight)
+    assert rig.tally.updates == 2
+
+
+@pytest.mark.parametrize(("setting", "workers", "size"), [(1, 64, 1), (8, 2, 8), (8, 16, 8), (8, 64, 32)])
+def test_a_pool_grows_with_the_workers(setting, workers, size):
+    assert SharedParameters(np.zeros(64, np.float32), Optimizer(pool=setting), False, workers).pool.size == size
+
+
 def test_a_gradient_that_is_not_a_number_is_never_applied():
     rig = Rig(Delayed, "a3c")
     before = rig.shared["weights"].copy()
@@ -99,7 +121,7 @@ def test_a_gradient_that_is_not_a_number_is_never_applied():
 
 
 def test_actors_play_a_moving_average_of_the_weights():
-    rig = Rig(Delayed, "fast", {"workers": 2, "optimizer.average": 2})
+    rig = Rig(Delayed, "fast", {"workers": 2, "optimizer.average": 2, "optimizer.pool": 1})
     leader, other = (worker.roles[0]._learner for worker in rig.workers)
     average = rig.shared["weights"].astype(float)
     for update in range(1, 12):

@@ -25,7 +25,7 @@ class SharedOptimizer:
         if self._settings.average:
             raise InputError("optimizer.average is for training runs; a SharedOptimizer keeps no average.")
         initial = FlatWeights(module, trained=True).weights.numpy()
-        self._shared = SharedParameters(initial, self._settings, has_target=False)
+        self._shared = SharedParameters(initial, self._settings, has_target=False, learners=workers)
         self._tally = Tally(workers, ["gradient_norm"], None)
 
     @property

@@ -50,6 +50,16 @@ def norm(gradient: np.ndarray) -> float:
 
 
 @kernel
+def pour(gradient: np.ndarray, scale: float, pool: np.ndarray) -> None:
+    """Add a scaled gradient to a pool, and clear it. Untouched rows leave the pool's cache lines where they are."""
+    for offset in range(0, len(gradient), LANES):
+        g = load(gradient, offset)
+        if any_nonzero(g):
+            store(pool, offset, multiply_add(splat(scale), g, load(pool, offset)))
+            store(gradient, offset, splat(0))
+
+
+@kernel
 def adam(
     weights: np.ndarray,
     mirror: np.ndarray,

@@ -20,6 +20,21 @@ def fence(_: Any) -> Any:
     return types.void(), generate
 
 
+@intrinsic
+def _fetch_and_add(_: Any, counters: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = context.make_array(counters)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", first, context.get_constant(types.int64, 1), "seq_cst")
+
+    return types.int64(counters), generate
+
+
+@kernel
+def take_ticket(counters: np.ndarray) -> int:
+    """Return the first counter and add one to it, in one step."""
+    return _fetch_and_add(counters)
+
+
 @kernel
 def publish(counters: np.ndarray, index: int, value: int) -> None:
     """Set a counter after all earlier reads and writes, and before all later ones."""

@@ -45,6 +45,8 @@ class Learner:
         self.own.gradients.zero_()
         weights, mirror, gradient, mean, square = np.zeros((5, BLOCK), np.float32)
         fused_step(self._settings, weights, mirror, gradient, mean, square, 1.0, kernels.norm(gradient), 1)
+        if self.shared.pool.size > 1:
+            self.shared.pool.add(gradient, 1.0)
 
     def pull(self) -> None:
         updates = self.tally.updates
@@ -54,8 +56,24 @@ class Learner:
         self._follow_trails()
 
     def apply(self, loss: Tensor, follow: bool) -> None:
-        """Update the shared weights. With `follow`, the private ones move with them."""
-        scale, count = self._backward(loss), self.tally.updates + 1
+        """Update the shared weights, or add to their pool. With `follow`, the private ones move with them."""
+        scale, pool = self._backward(loss), self.shared.pool
+        if pool.size == 1:
+            self._update(scale, follow)
+            return
+        self._add_to_pool(scale)
+        if pool.count_one():
+            self._update(1.0, follow)
+        elif follow:
+            self.pull()
+
+    @property
+    def _gradient(self) -> np.ndarray:
+        """What the next update applies."""
+        return self.shared.pool.gradient if self.shared.pool.size > 1 else self.own.gradients.numpy()
+
+    def _update(self, scale: float, follow: bool) -> None:
+        count = self.tally.updates + 1
         self._step(scale, learning_rate(self._settings, self.tally.steps, self._horizon), count, follow)
         self.tally.add_update()
         if follow:
@@ -81,9 +99,12 @@ class Learner:
     def _gradient_norm(self) -> float:
         return kernels.norm(self.own.gradients.numpy())
 
+    def _add_to_pool(self, scale: float) -> None:
+        self.shared.pool.add(self.own.gradients.numpy(), scale)
+
     def _step(self, scale: float, rate: float, count: int, follow: bool) -> None:
         shared, mirror = self.shared, self.own.weights.numpy()[: None if follow else 0]
-        vectors = shared["weights"], mirror, self.own.gradients.numpy(), shared["mean"], shared["square"]
+        vectors = shared["weights"], mirror, self._gradient, shared["mean"], shared["square"]
         fused_step(self._settings, *vectors, scale, rate, count)
 
     def _follow_trails(self) -> None:
@@ -100,8 +121,11 @@ class DeviceLearner(Learner):
         self, own: FlatWeights, shared: SharedParameters, tally: Tally, settings: Optimizer, horizon: int
     ) -> None:
         super().__init__(own, shared, tally, settings, horizon)
+        self._originals = {name: shared[name] for name in ("weights", "mean", "square")} | {
+            "pool": shared.pool.gradient
+        }
         self._vectors = {
-            name: torch.tensor(shared[name], device=own.weights.device) for name in ("weights", "mean", "square")
+            name: torch.tensor(array, device=own.weights.device) for name, array in self._originals.items()
         }
         self._published_at = time.monotonic()
 
@@ -113,15 +137,21 @@ class DeviceLearner(Learner):
 
     def publish(self) -> None:
         for name, vector in self._vectors.items():
-            torch.from_numpy(self.shared[name]).copy_(vector)
+            torch.from_numpy(self._originals[name]).copy_(vector)
         self._published_at = time.monotonic()
 
     def _gradient_norm(self) -> float:
         return self.own.gradients.norm().item()
 
+    def _add_to_pool(self, scale: float) -> None:
+        self._vectors["pool"].add_(self.own.gradients, alpha=scale / self.shared.pool.size)
+        self.own.gradients.zero_()
+
     def _step(self, scale: float, rate: float, count: int, follow: bool) -> None:
-        weights, mean, square = self._vectors.values()
-        torch_step(self._settings, weights, self.own.gradients, mean, square, scale, rate, count)
+        weights, mean, square, pooled = self._vectors.values()
+        torch_step(
+            self._settings, weights, pooled if len(pooled) else self.own.gradients, mean, square, scale, rate, count
+        )
         if follow:
             self.own.weights.copy_(weights)
         if time.monotonic() - self._published_at > self._PUBLISH_SECONDS:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from stampede.kernels.vectors import BLOCK, LANES, huge_page_zeros, round_up
 from stampede.networks.network import Network
+from stampede.runtimes.pool import Pool, pool_size
 from stampede.settings.config import Optimizer
 from stampede.shared import SharedArrays
 
@@ -51,7 +52,8 @@ def frozen(network: Network) -> Network:
 class SharedParameters:
     """Weights and optimiser moments, which workers update without locks, and the copies that trail them."""
 
-    def __init__(self, initial: np.ndarray, optimizer: Optimizer, has_target: bool) -> None:
+    def __init__(self, initial: np.ndarray, optimizer: Optimizer, has_target: bool, learners: int = 1) -> None:
+        self.pool = Pool(pool_size(optimizer.pool, learners), len(initial))
         has_mean = optimizer.name != "rmsprop" or optimizer.centered
         sizes = {"weights": 1, "mean": has_mean, "square": 1, "target": has_target, "average": optimizer.average > 0}
         layout: dict[str, Any] = {name: ((len(initial) * used,), np.float32) for name, used in sizes.items()}
@@ -71,6 +73,7 @@ class SharedParameters:
         return self._shared[name]
 
     def state(self) -> dict[str, np.ndarray]:
+        """All but the pool, which never leaves its machine."""
         return {name: self[name] for name in self._names}
 
     def load_state(self, state: dict[str, np.ndarray]) -> None:

@@ -62,6 +62,8 @@ class Optimizer(Section):
     """Each update shrinks the weights by this times the learning rate, as AdamW does."""
     average: Whole = 0
     """If above 0, actors and policy files use a moving average of the weights over about this many updates."""
+    pool: Integer = Field(default=1, ge=1, le=4096)
+    """Gradients, from any workers, averaged into one update. If above 1, it is raised to half the workers."""
     epsilon: Positive = 1e-8
     """Keeps the denominator above zero."""
     beta1: Decay = 0.9

@@ -12,7 +12,7 @@ from stampede.runtimes.tally import Tally
 from stampede.training.buffers import build_past, build_replay, memory_left
 
 _VECTORS_PER_WORKER = 4  # weights, gradients, a target network and an average
-_SHARED_VECTORS = 6
+_SHARED_VECTORS = 7
 _PROCESS_BYTES = 250 * 10**6  # Python, torch and numba, without what processes share
 
 
@@ -51,10 +51,12 @@ def house(plan: Plan, frames: np.ndarray, placement: Placement, weights: np.ndar
         Channel(plan.rollout_layout(len(group)), len(interface.actions), capacity)
         for group in (placement.groups if config.runtime == "batched" else [])
     ]
+    has_target = any(trail.name == "target" for trail in plan.trails)
+    learners = sum(bool(seat.trains_on) for seat in placement.seats)
     return Casting(
         **vars(plan),
         placement=placement,
-        parameters=SharedParameters(weights, config.optimizer, any(trail.name == "target" for trail in plan.trails)),
+        parameters=SharedParameters(weights, config.optimizer, has_target, learners),
         replay=replay,
         past=past,
         channels=channels,

@@ -128,6 +128,8 @@ def _restore(resumption: Resumption, casting: "Casting", checkpoints: Checkpoint
     else:
         with archive.reading(checkpoint, "checkpoint"):
             casting.parameters.load_state(state["parameters"])
+            if "pool" in state:  # runs without one need not have stored it
+                casting.parameters.pool.load_state(state["pool"])
             casting.tally.load_state(state["tally"])
             log_sizes = state["journal"]["log_sizes"]
             emulator = state["compatibility"]["version of ale-py"]

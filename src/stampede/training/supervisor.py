@@ -153,6 +153,7 @@ class Supervisor:
             "reference": casting.reference,
             "first_bookmark": casting.first_bookmark,
             "parameters": casting.parameters.state(),
+            "pool": casting.parameters.pool.state(),
             "tally": self._tally.state(),
             "seconds": self._seconds,
             "reached_score": self._winning_score is not None,

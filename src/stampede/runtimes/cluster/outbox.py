@@ -4,7 +4,6 @@ import time
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from stampede.kernels.ordering import observe, publish
 from stampede.runtimes.learner import Learner
@@ -47,11 +46,10 @@ class PushingLearner(Learner):
         super().__init__(*arguments)
         self._outbox, self._waits = outbox, waits
 
-    def apply(self, loss: Tensor, follow: bool) -> None:
-        scale = self._backward(loss)
+    def _update(self, scale: float, follow: bool) -> None:
         self._await_answer()
-        self._outbox.post(self.tally.row, self.own.gradients.numpy(), scale, self.version)
-        self.own.gradients.zero_()
+        self._outbox.post(self.tally.row, self._gradient, scale, self.version)
+        self._gradient.fill(0)
         if self._waits:
             self._await_answer()
         if follow:
