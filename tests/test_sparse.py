@@ -47,7 +47,9 @@ def frames(request):
 
 
 def build(frames, head="policy", **settings):
-    return Blueprint(Network(**settings), head, (4, 84, 84), True, 6, background=frames[1]).initialised(0)
+    return Blueprint(Network(**settings), head, (4, 84, 84), True, 6, background=frames[1], is_stack=True).initialised(
+        0
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,6 +58,7 @@ def build(frames, head="policy", **settings):
         {"trunk": "nips"},
         {"trunk": "nips", "input": "foreground", "bias": False, "init": "he"},
         {"trunk": "nips", "padding": "same", "layer_norm": True},
+        {"trunk": "nips", "input": "foreground", "still_weight": 0.2},
         {"trunk": "nature", "padding": "same"},
         {"trunk": "nature", "input": "foreground"},
     ],
@@ -112,6 +115,14 @@ def test_any_layers_and_frames(shape, layers, units, flags, density, background,
     if is_still:  # the same change in every frame is listed once
         changes[..., ::2] = changes[:, :1, :, ::2]
     assert_matches_dense(trunk, usual + changes)
+
+
+def test_a_still_weight_scales_the_mean_frame_of_a_stack_and_leaves_colours_alone(frames):
+    damped, plain = (build(frames, still_weight=weight).trunk for weight in (0.25, 1))
+    images = torch.from_numpy(frames[0]).float()
+    assert_close(damped(torch.from_numpy(frames[0])), plain(images - 0.75 * images.mean(1, keepdim=True)))
+    coloured = Blueprint(Network(still_weight=0.25), "policy", (4, 84, 84), True, 6).initialised(0).trunk
+    assert_close(coloured(images), plain(images))
 
 
 def test_rows_of_a_prepared_batch(frames):

@@ -35,6 +35,7 @@ class Blueprint:
     background: np.ndarray | None = None
     module: Callable[..., Any] | None = None  # makes the user's own trunk
     module_seed: int = 0
+    is_stack: bool = False  # the channels are successive frames
 
     def build(self) -> Network:
         """A network whose weights are still to be initialised or loaded."""
@@ -53,7 +54,13 @@ class Blueprint:
             _check_size(convolved + geometries[-1].cells * geometries[-1].filters * units + units * self.actions)
             scale = 1 / (64 if settings.input == "foreground" else 255) if self.is_bytes else 1.0
             trunk = ConvolutionalTrunk(
-                geometries, units, scale=scale, bias=settings.bias, layer_norm=settings.layer_norm, path=settings.path
+                geometries,
+                units,
+                scale=scale,
+                bias=settings.bias,
+                layer_norm=settings.layer_norm,
+                still_weight=settings.still_weight if self.is_stack else 1.0,
+                path=settings.path,
             )
             if self.background is not None:
                 background = np.broadcast_to(self.background, self.shape).copy()

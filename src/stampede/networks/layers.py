@@ -1,27 +1,38 @@
 """Layers whose weights are stored input-major, the layout that the sparse kernels read."""
 
+from typing import TypeVar
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from stampede.networks.geometry import Geometry
 
+Array = TypeVar("Array", Tensor, np.ndarray)
+
 
 class Convolution(nn.Module):
     """Convolution, optional LayerNorm over channels, and ReLU. `weight` is [row, column, in, out]."""
 
-    def __init__(self, geometry: Geometry, bias: bool, layer_norm: bool) -> None:
+    def __init__(self, geometry: Geometry, bias: bool, layer_norm: bool, still_weight: float = 1.0) -> None:
         super().__init__()
-        self.geometry = geometry
+        self.geometry, self.still_weight = geometry, still_weight
         shape = geometry.kernel, geometry.kernel, geometry.channels, geometry.filters
         self.weight = nn.Parameter(torch.zeros(shape))
         self.bias = nn.Parameter(torch.zeros(geometry.filters)) if bias else None
         self.norm = nn.LayerNorm(geometry.filters) if layer_norm else None
 
+    def damped(self, weight: Array) -> Array:
+        """Scaling the mean over the input's channels is the same as scaling that of the weights, or their gradient."""
+        if self.still_weight == 1:
+            return weight
+        return weight - (1 - self.still_weight) / self.geometry.channels * weight.sum(2)[:, :, None]
+
     def forward(self, images: Tensor) -> Tensor:
         if any(self.geometry.padding):
             images = functional.pad(images, self.geometry.padding)
-        weight = self.weight.permute(3, 2, 0, 1).contiguous()
+        weight = self.damped(self.weight).permute(3, 2, 0, 1).contiguous()
         maps = functional.conv2d(images, weight, self.bias, self.geometry.stride)
         if self.norm is not None:
             maps = self.norm(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

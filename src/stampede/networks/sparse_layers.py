@@ -100,7 +100,7 @@ class SparseConvolution:
 
     def take_weights(self) -> None:
         layer, filters = self.layer, self.geometry.filters
-        weights = layer.weight.detach().numpy().reshape(-1, filters)
+        weights = layer.damped(layer.weight.detach().numpy()).reshape(-1, filters)
         convolution.pack_weights(weights, self._offsets, self._weights.ravel())
         if layer.bias is not None:
             self._biases[:, :filters] = layer.bias.detach().numpy()
@@ -127,8 +127,11 @@ class SparseConvolution:
 
     def hand_over_gradients(self, gradient_of: GradientOf) -> None:
         layer, filters = self.layer, self.geometry.filters
-        weight_gradients = gradient_of(layer.weight).reshape(-1, filters)
-        convolution.unpack_gradients(self._weight_gradients.ravel(), self._offsets, weight_gradients)
+        collected = gradient_of(layer.weight)
+        found = collected if layer.still_weight == 1 else np.zeros_like(collected)
+        convolution.unpack_gradients(self._weight_gradients.ravel(), self._offsets, found.reshape(-1, filters))
+        if found is not collected:
+            collected += layer.damped(found)
         if layer.bias is not None:
             gradient_of(layer.bias)[:] += self._sum_gradients.sum(0)[:filters]
         self._sum_gradients.fill(0)

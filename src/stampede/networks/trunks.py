@@ -35,12 +35,14 @@ class ConvolutionalTrunk(nn.Module):
         scale: float,
         bias: bool = True,
         layer_norm: bool = False,
+        still_weight: float = 1.0,
         path: str = "auto",
     ) -> None:
         super().__init__()
         first, last = geometries[0], geometries[-1]
         self.scale, self.path, self.features = scale, path, units
-        self.convolutions = nn.ModuleList(Convolution(geometry, bias, layer_norm) for geometry in geometries)
+        self.convolutions = nn.ModuleList([Convolution(first, bias, layer_norm, still_weight)])
+        self.convolutions.extend(Convolution(geometry, bias, layer_norm) for geometry in geometries[1:])
         self.dense = Dense(last.cells * last.filters, units)
         self.norm = nn.LayerNorm(units) if layer_norm else None
         self.geometries = list(geometries)

@@ -19,6 +19,10 @@ class Placement:
     groups: list[range]  # the actors of each
     seats: list[Seat]
 
+    @property
+    def learners(self) -> int:
+        return sum(bool(seat.trains_on) for seat in self.seats)
+
 
 def place(config: Config) -> Placement:
     workers, actors = config.workers, config.actors

@@ -15,6 +15,7 @@ from stampede.settings.config import CONFIG_FORMAT, Config
 from stampede.settings.tables import merge, read_toml
 
 BUDGET = "steps", "seconds", "until_score"
+_WRITTEN_BY_A_RUN = {"format", "patience", "network", "optimizer", "exploration", "checkpoints"}
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
@@ -22,6 +23,11 @@ def read_config_file(path: Path) -> dict[str, Any]:
     version = values.get("format", CONFIG_FORMAT)
     if isinstance(version, int) and version > CONFIG_FORMAT:
         raise InputError(f"'{path}' has format {version}, from a newer Stampede. Upgrade to open it.")
+    if values.keys() >= _WRITTEN_BY_A_RUN:
+        # The run did without whatever settings are newer than its file, even if its preset now uses them.
+        for name in "network", "optimizer", "exploration":
+            if isinstance(values[name], dict):
+                values[name] = Config.model_fields[name].default.model_dump() | values[name]
     return values
 
 

@@ -50,7 +50,9 @@ def blueprint_for(
     encoding = interface.encoding
     difference = interface.atari is not None and interface.atari.preprocessing == "diff80"
     shape, actions = tuple(encoding.shape), len(interface.actions)
-    return Blueprint(settings, head, shape, encoding.is_bytes, actions, difference, background, module, seed)
+    return Blueprint(
+        settings, head, shape, encoding.is_bytes, actions, difference, background, module, seed, interface.stack > 1
+    )
 
 
 def save_policy(path: Path, card: PolicyCard, network: Network) -> None:

@@ -37,6 +37,8 @@ class Network(Section):
     """LayerNorm before every ReLU."""
     input: Literal["raw", "foreground"] = "raw"
     """Byte images enter as frame ÷ 255, or as (frame − background) ÷ 64."""
+    still_weight: Share = 1.0
+    """On Atari, scales the mean of a stack's frames. Below 1, what moves stands out from what does not."""
     lstm: Integer = Field(default=0, ge=0, le=2048)
     """LSTM cells after the trunk; 0 for none."""
     dueling: bool = False
@@ -99,7 +101,7 @@ class Replay(Section):
     warmup: Whole = 1000
     """Steps before learning and the exploration schedule start."""
     max_bytes: Whole = 0
-    """Memory for frames; the oldest go early once it is full. 0 takes what the capacity needs, if it is free."""
+    """The most memory for frames; the oldest go early once it is full. With 0, the limit is what is free."""
     priority_exponent: Share = 0.0
     """Transitions are drawn in proportion to |error| to this power; 0 is uniform."""
     importance_exponent: Share = 0.4

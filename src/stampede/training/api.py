@@ -99,6 +99,8 @@ def train(
     if not any("preset" in layer for layer in (from_file, flags, overrides)):
         flags |= _given(preset=_usual_preset(init, algorithm))
     resolved = resolve([from_file, flags, overrides])
+    if resolved.preset == "fast" and resolved.transfer.policy:
+        resolved = resolve([_layers_of_fast(resolved.transfer.policy), from_file, flags, overrides])
     if names_code(resolved.env) and env is None and "env" not in overrides:
         raise InputError(
             f"The config's environment is code, '{resolved.env}', and a file never causes an import. "
@@ -118,6 +120,14 @@ def _usual_preset(init: PathLike | None, algorithm: Code | None) -> str | None:
     from stampede.runs.policy import read_card
 
     return read_card(init).preset
+
+
+def _layers_of_fast(policy: str) -> dict[str, Any]:
+    """The network of `fast` may change between releases, so a policy of that preset brings its own."""
+    from stampede.runs.policy import read_card
+
+    card = read_card(policy)
+    return {"network": card.network.model_dump(exclude={"module", "path"})} if card.preset == "fast" else {}
 
 
 def resume(

@@ -1,5 +1,7 @@
 """Builds a run's replay buffers, and refuses those that memory cannot hold."""
 
+import math
+
 import numpy as np
 
 from stampede.errors import InputError
@@ -26,14 +28,15 @@ def memory_left(needed: int) -> int:
 def _frame_allowance(settings: Replay, bytes_per_frame: float, memory: int, remedy: str) -> int:
     """The memory that frames may take. A busier level evicts old frames rather than outgrow it."""
     bookkeeping = bookkeeping_bytes(settings.capacity)
-    needed = bookkeeping + (settings.max_bytes or settings.capacity * bytes_per_frame)
+    most = settings.max_bytes or math.inf
+    needed = bookkeeping + min(most, settings.capacity * bytes_per_frame)
     allowed = int(0.8 * memory)
     if needed > allowed:
         raise InputError(
             f"A replay of {settings.capacity:,} transitions needs {_gigabytes(needed)} of memory, and "
             f"{_gigabytes(allowed)} is free for it. Lower {remedy}."
         )
-    return settings.max_bytes or allowed - bookkeeping
+    return int(min(most, allowed - bookkeeping))
 
 
 def build_replay(config: Config, layout: FrameFormat, frames: np.ndarray, memory: int) -> ReplayBuffer | None:

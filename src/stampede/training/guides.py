@@ -57,7 +57,7 @@ def open_initial(
     """The network to copy from, and the reference frame that keeps its function the same."""
     policy = _fitting(config.transfer.policy, interface, config.transfer.depth == "all", module)
     trunk = policy.network.trunk
-    for key in "input", "padding":
+    for key in "input", "padding", "still_weight":
         stored, wanted = getattr(policy.card.network, key), getattr(config.network, key)
         if stored != wanted and isinstance(trunk, ConvolutionalTrunk):
             raise InputError(

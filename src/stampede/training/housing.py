@@ -52,11 +52,10 @@ def house(plan: Plan, frames: np.ndarray, placement: Placement, weights: np.ndar
         for group in (placement.groups if config.runtime == "batched" else [])
     ]
     has_target = any(trail.name == "target" for trail in plan.trails)
-    learners = sum(bool(seat.trains_on) for seat in placement.seats)
     return Casting(
         **vars(plan),
         placement=placement,
-        parameters=SharedParameters(weights, config.optimizer, has_target, learners),
+        parameters=SharedParameters(weights, config.optimizer, has_target, placement.learners),
         replay=replay,
         past=past,
         channels=channels,
