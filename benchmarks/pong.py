@@ -11,30 +11,37 @@ from common import bare_speed, header, row, stampede, train, usable_cores, verdi
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(11, 21), help="the recipe was tuned on 1 to 5")
+    parser.add_argument("--sticky", action="store_true", help="repeat the last action in a quarter of the frames")
+    parser.add_argument("--seconds", type=float, default=300, help="after which a run has failed")
+    parser.add_argument("--games", type=int, default=30, help="that each policy then plays")
     parser.add_argument("--out", type=Path, help="keep the runs here")
     options = parser.parse_args()
     folder = options.out or Path(tempfile.mkdtemp())
     train("pong", "--steps", 1)  # fills the kernel cache
 
-    header("Seed", "Stopped by", "Steps", "Seconds", "Bare steps/s", "Cost", "Start-up, s", "Memory, MB")
-    runs, before = [], bare_speed()
+    header("Seed", "Score", "Steps", "Seconds", "Bare steps/s", "Cost", "Start-up, s", "Memory, MB")
+    runs, before = [], bare_speed(seconds=2)
     for seed in options.seeds:
-        run = train("pong", "--until-score", 18, "--seconds", 300, "--seed", seed, out=folder / f"fast-{seed}")
-        after = bare_speed()
+        flags = "--until-score", 18, "--seconds", options.seconds, "--seed", seed
+        run = train("pong", *flags, out=folder / f"fast-{seed}", atari__sticky=0.25 * options.sticky)
+        after = bare_speed(seconds=2)
         bare, before = (before + after) / 2, after
         runs.append({**run, "cost": run["wall"] * bare if run["stopped_by"] == "score" else float("inf")})
         figures = f"{run['steps']:,}", f"{run['wall']:.0f}", f"{bare:,.0f}", f"{runs[-1]['cost']:,.0f}"
-        row(seed, run["stopped_by"], *figures, f"{run['startup_seconds']:.1f}", f"{run['memory'] / 1e6:.0f}")
+        row(seed, f"{run['score']:.1f}", *figures, f"{run['startup_seconds']:.1f}", f"{run['memory'] / 1e6:.0f}")
 
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        means = [each["mean"] for each in pool.map(lambda run: stampede("eval", run["run"], "--games", 30), runs)]
-    print("\nMeans of 30 evaluation games:", ", ".join(f"{mean:.1f}" for mean in means))
-    verdict("Median cost", median(run["cost"] for run in runs), most=600_000)
-    verdict("Worst cost", max(run["cost"] for run in runs), most=1_300_000)
-    verdict("Median evaluation", median(means), least=17)
+    verdict("\nMedian cost", median(run["cost"] for run in runs), most=700_000 if options.sticky else 300_000)
+    if not options.sticky:
+        verdict("Worst cost", max(run["cost"] for run in runs), most=600_000)
     verdict("Median start-up, s", median(run["startup_seconds"] for run in runs), most=6)
     verdict("Peak memory, GB", max(run["memory"] for run in runs) / 1e9, most=1.2)
+    if options.games:
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            results = pool.map(lambda run: stampede("eval", run["run"], "--games", options.games, "--workers", 1), runs)
+        means = [result["mean"] for result in results]
+        print(f"Means of {options.games} evaluation games:", ", ".join(f"{mean:.1f}" for mean in means))
+        verdict("Median evaluation", median(means), least=17)
 
 
 if __name__ == "__main__":

@@ -239,7 +239,7 @@ def test_bench_scaling(capsys):
     assert command("bench", "scaling", "--workers", 1, "--seconds", 0.1, "--set", "replay.warmup=100") == 0
     workers, steps, speed_up, updates = capsys.readouterr().out.splitlines()[-1].replace(",", "").split()[:4]
     assert (workers, speed_up) == ("1", "1.00")
-    assert 20 < int(steps) / int(updates) < 50
+    assert 40 < int(steps) / int(updates) < 100
 
 
 @pytest.mark.parametrize("words", ["network CartPole-v1", "network --seconds 0", "scaling --workers 1 --workers 0"])

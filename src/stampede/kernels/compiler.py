@@ -32,12 +32,13 @@ class Settled:
     """
 
     def __init__(self, kernel: Any) -> None:
-        self._kernel, self._entry = kernel, None
+        self._kernel = kernel
+        self._entry: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
         if self._entry is None:
             self._entry = self._kernel.compile(tuple(map(numba.typeof, arguments)))
-        return self._entry(*arguments)  # type: ignore[misc]
+        return self._entry(*arguments)
 
 
 class _FirstCompilation(event.Listener):

@@ -41,20 +41,20 @@ def _sigmoid(x: float) -> float:
 
 @inlined
 def _tanh(x: float) -> float:
-    return _TWO * _sigmoid(_TWO * x) - _ONE  # type: ignore[arg-type, return-value]
+    return _TWO * _sigmoid(_TWO * x) - _ONE  # type: ignore[arg-type]
 
 
 @kernel
 def unroll(
     features: np.ndarray,
     ended: np.ndarray,
+    befores: np.ndarray,
+    gates: np.ndarray,
+    afters: np.ndarray,
     input_weights: np.ndarray,
     input_biases: np.ndarray,
     hidden_weights: np.ndarray,
     hidden_biases: np.ndarray,
-    befores: np.ndarray,
-    gates: np.ndarray,
-    afters: np.ndarray,
 ) -> None:
     """Fill in the [time, batch] gates and the states before and after each step, given `befores[0]`."""
     size = len(hidden_weights)
@@ -80,11 +80,11 @@ def unroll(
 def unroll_backward(
     ended: np.ndarray,
     hidden_weights: np.ndarray,
+    state_gradients: np.ndarray,
+    gate_gradients: np.ndarray,
     befores: np.ndarray,
     gates: np.ndarray,
     afters: np.ndarray,
-    state_gradients: np.ndarray,
-    gate_gradients: np.ndarray,
 ) -> None:
     """Set the gradients of the gates' sums. Those of each state after a step gain what later steps pass back."""
     size = len(hidden_weights)

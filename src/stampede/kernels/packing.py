@@ -22,7 +22,7 @@ def changed_bits(a: np.ndarray, a_start: int, b: np.ndarray, b_start: int, offse
         return np.int64(np.uint64(bits) >> np.uint64(back))  # type: ignore[return-value]
     bits = 0
     for at in range(size):
-        bits |= np.int64(a[a_start + at] != b[b_start + at]) << at  # type: ignore[assignment]
+        bits |= np.int64(a[a_start + at] != b[b_start + at]) << at
     return bits
 
 

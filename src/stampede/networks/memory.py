@@ -52,7 +52,7 @@ def unroll(features: np.ndarray, state: np.ndarray, ended: np.ndarray, weights: 
     befores, afters = np.empty((2, *features.shape[:2], state.shape[1]), np.float32)
     gates = np.empty((*features.shape[:2], 2 * state.shape[1]), np.float32)
     befores[0] = state
-    kernels.unroll(features, ended, *weights, befores, gates, afters)
+    kernels.unroll(features, ended, befores, gates, afters, *weights)
     return befores, gates, afters
 
 
@@ -68,7 +68,7 @@ class _Unroll(torch.autograd.Function):
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
         input_weights, input_biases, hidden_weights, hidden_biases = ctx.parameters
         found = np.empty_like(ctx.tape[1])
-        kernels.unroll_backward(ctx.ended, hidden_weights.detach().numpy(), *ctx.tape, gradients.numpy().copy(), found)
+        kernels.unroll_backward(ctx.ended, hidden_weights.detach().numpy(), gradients.numpy().copy(), found, *ctx.tape)
         gates = torch.from_numpy(found).flatten(0, 1)
         hiddens = torch.from_numpy(ctx.tape[0])[..., : len(hidden_weights)]
         for inputs, weights, biases in (

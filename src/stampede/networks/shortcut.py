@@ -1,5 +1,7 @@
 """What follows the sparse path when acting, without torch."""
 
+from typing import Any
+
 import numpy as np
 from torch import nn
 
@@ -23,7 +25,7 @@ class Shortcut:
         self, norm: nn.Module | None, memory: Memory | None, scores: Dense, value: Dense | None, is_q: bool
     ) -> None:
         self._norm, self._memory = _arrays(norm, (0,), (0,)), _arrays(memory)
-        self._heads = (
+        self._heads: tuple[Any, ...] = (
             *_arrays(scores),
             *_arrays(value, (0, 1), (0,)),
             is_q,

@@ -48,7 +48,8 @@ class PixelFinder:
 
     def allocate(self, samples: int) -> Pixels:
         most = samples * len(self._unpacked)
-        return Pixels(np.zeros(samples + 1, np.int64), *np.zeros((2, most), np.uint32), np.zeros(most, np.float32))
+        origins, rows = np.zeros((2, most), np.uint32)
+        return Pixels(np.zeros(samples + 1, np.int64), origins, rows, np.zeros(most, np.float32))
 
     def find(self, images: np.ndarray | PackedObservations, most_share: float, found: Pixels) -> bool:
         """Give up if there are more entries than that share of the pixels."""

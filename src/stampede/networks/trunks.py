@@ -118,7 +118,7 @@ class ConvolutionalTrunk(nn.Module):
         """None where the dense path is wanted, is faster, or is the only one that applies."""
         shape = images.shape if isinstance(images, PackedObservations) else images.shape[1:]
         sparse = self._usable_path(shape, images.dtype) if len(images) else None
-        return sparse and sparse.find_changes(images, DENSE_ABOVE if self.path == "auto" else 1.0)
+        return sparse.find_changes(images, DENSE_ABOVE if self.path == "auto" else 1.0) if sparse else None
 
     def _usable_path(self, shape: tuple[int, ...], dtype: np.dtype) -> SparsePath | None:
         if self.path == "dense" or dtype != np.uint8:
