@@ -116,13 +116,17 @@ def test_reinforce_learns_through_the_server(head):
 
 def test_a_run_outlives_a_host_and_the_server_and_resumes_without_the_cluster(head, capsys):
     def titled(title):
-        return [each for each in head.children(recursive=True) if " ".join(each.cmdline()).startswith(title)]
+        for process in head.children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):  # it may have just ended
+                if " ".join(process.cmdline()).startswith(title):
+                    return process
+        raise LookupError(title)
 
     def strike():
         while not (Path("run/metrics.csv").exists() and rows("run/metrics.csv")):
             time.sleep(0.05)
-        titled("ray::Host")[0].kill()
-        titled("ray::Shard")[0].kill()
+        titled("ray::Host").kill()
+        titled("ray::Shard").kill()
         while "6" not in {row["actor"][0] for row in rows("run/games.csv")}:  # an actor of the third host
             time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGTERM)

@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import stampede
 from stampede import InputError
+from stampede.runs.configuration import read_config_file, resolve
 from stampede.runs.folder import RunFolder
 from stampede.runs.policy import save_policy
 
@@ -186,6 +187,20 @@ def test_a_run_of_format_1_opens_whole():
     assert run.updates > int(before[-1]["updates"])  # which takes the stored replay
     assert rows("run/metrics.csv")[:-1] == before
     assert greedy_score(stampede.load_policy("run"), Delayed()) == 1
+
+
+def test_a_config_of_format_1_takes_no_newer_setting_from_its_preset():
+    config = resolve([read_config_file(FIXTURES / "format-1" / "config.toml")])
+    assert config.preset == "fast"
+    assert (config.optimizer.pool, config.network.still_weight, config.exploration.noise) == (1, 1, 0)
+
+
+def test_a_policy_of_fast_brings_its_own_network_to_a_new_run():
+    earlier = {"network.trunk": "nips", "network.still_weight": 1, "actors": 1}
+    first = train("pong", "fast", earlier, runtime="local", steps=8, seed=1)
+    second = stampede.train("pong", init=first, settings={"actors": 1}, runtime="local", steps=8, progress=False)
+    weights = [stampede.load_policy(run).network.state_dict() for run in (first, second)]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 def test_an_atari_policy_of_format_1_computes_the_same_scores():
