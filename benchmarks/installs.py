@@ -70,7 +70,7 @@ def main() -> None:
         use("wheel", WITH_EXTRAS)
 
         call(*pip, "uninstall", "--yes", "stampede-rl", check=True)
-        call(*pip, "install", f"stampede-rl{EXTRAS} @ git+{ROOT.as_uri()}", check=True)
+        call(*pip, "install", f"git+{ROOT.as_uri()}", check=True)  # the extras are there already
         use("git", CORE | WITH_EXTRAS)
 
         call("rm", "-rf", packages / "stampede/kernels/__pycache__", check=True)

@@ -1,6 +1,7 @@
 """Grad-CAM (Selvaraju et al. 2017): where in a frame the evidence for an action lies.
 
-With M_k the last convolution's maps and w_k the spatial mean of ∂score/∂M_k, the heat is ReLU(Σ w_k·M_k).
+With M_k the last convolution's maps and w_k the spatial mean of ∂score/∂M_k, the heat is Σ ReLU(w_k)·M_k, as
+de la Cruz has it. The paper's ReLU(Σ w_k·M_k) is blank in half of a Q network's frames.
 """
 
 import numpy as np
@@ -27,7 +28,7 @@ def grad_cam(network: Network, observation: np.ndarray, state: np.ndarray, actio
         # A Q value is mostly the state's worth, which says nothing about this action.
         score = scores[action] - scores.mean() if network.head == "q" else scores[action]
         (gradient,) = torch.autograd.grad(score, maps)
-    heat = (gradient.mean((2, 3), keepdim=True) * maps.detach()).sum(1)[0].relu().numpy()
+    heat = (gradient.mean((2, 3), keepdim=True).relu() * maps.detach()).sum(1)[0].numpy()
     return heat / (heat.max() or 1)
 
 
