@@ -16,7 +16,6 @@ SETTINGS = {
     "default": {},
     "frame_skip=4": {"frame_skip": 4},
     "cpu=high": {"cpu": "high"},
-    "fast_tia_update": {"fast_tia_update": True},
     "color_averaging": {"color_averaging": True},
 }
 

@@ -17,8 +17,6 @@ from sample_factory.train import make_runner
 from sf_examples.atari import atari_utils
 from sf_examples.atari.train_atari import parse_atari_args
 
-_TIMED_ROUNDS = 2
-
 
 class Emulator(gymnasium.Env):
     """What a NoFrameskip-v4 id gives."""
@@ -74,7 +72,7 @@ if __name__ == "__main__":
         "num_batches_per_epoch": 8,
         "normalize_input": False,
         "summaries_use_frameskip": False,
-        "train_for_env_steps": 2048 * (_TIMED_ROUNDS + 2) - 1,
+        "train_for_env_steps": 2047,  # it stops a round later
         "decorrelate_envs_on_one_worker": False,
         "decorrelate_experience_max_seconds": 0,
     }
@@ -82,6 +80,6 @@ if __name__ == "__main__":
     runner.register_observer(stopwatch := Stopwatch())
     runner.init()
     runner.run()
-    # With `async_rl`, experience piles up at first, so the first round is left out.
-    (began, first), (ended, last) = stopwatch.marks[0], stopwatch.marks[_TIMED_ROUNDS]
+    # The second round is timed. With `async_rl` its experience is ready early, which favours Sample Factory.
+    (began, first), (ended, last) = stopwatch.marks[:2]
     print((last - first) / (ended - began))
