@@ -68,7 +68,7 @@ def recipe_in_sb3(seed: int) -> sb3.DQN:
     algorithm, optimizer = config.algorithm, config.optimizer
     return make_model(
         sb3.DQN, "pong", config.actors, seed=seed,
-        policy_kwargs=network([*NIPS, [32, 3, 2]], 2 * config.network.units),
+        policy_kwargs=network(NIPS, 2 * config.network.units),
         learning_rate=optimizer.lr, buffer_size=config.replay.capacity, learning_starts=config.warmup,
         batch_size=algorithm["batch"] * optimizer.pool, n_steps=algorithm["n_step"], gamma=config.returns.gamma,
         train_freq=algorithm["update_every"] * optimizer.pool // config.actors,

@@ -11,7 +11,7 @@ from common import bare_speed, header, row, stampede, train, usable_cores, verdi
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(11, 21), help="the recipe was tuned on 1 to 5")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(31, 41), help="none of which tuned the recipe")
     parser.add_argument("--sticky", action="store_true", help="repeat the last action in a quarter of the frames")
     parser.add_argument("--seconds", type=float, default=300, help="after which a run has failed")
     parser.add_argument("--games", type=int, default=30, help="that each policy then plays")

@@ -223,21 +223,6 @@ def test_dqn_loss_with_double_n_step_priorities_and_an_action_gap(gap):
     assert stored == pytest.approx(np.sqrt(np.abs(errors) + 1e-6), rel=1e-3)
 
 
-def test_noise_changes_only_close_choices_and_lasts_a_rollout():
-    settings = {"actors": 200, "rollout": 3, "exploration.mixture": "1:0:0:1", "exploration.noise": 0.1}
-    rig = Rig(Delayed, "fast", settings)
-    actors, rollout = rig.role._actors, rig.role._rollout
-    nothing = np.zeros(200, np.float32), np.zeros((200, 0), np.float32), 0
-    shares = []
-    for gap in 0.1, 1:
-        actors.begin(rollout)
-        while not actors.advance(np.tile(np.float32([0, gap]), (200, 1)), *nothing):
-            pass
-        assert (rollout.actions == rollout.actions[0]).all()
-        shares.append(rollout.actions.mean())
-    assert shares == [pytest.approx(0.76, abs=0.1), 1]  # Φ(1/√2)
-
-
 def test_dqn_keeps_its_ratio_after_the_warm_up():
     rig = Rig(Delayed, "fast", {**SMALL, "rollout": 5, "replay.warmup": 100, "algorithm.update_every": 4})
     for _ in range(10):

@@ -1,4 +1,4 @@
-"""Each actor's ε, drawn from a mixture of linear schedules (Mnih et al. 2016), and the noise on its scores."""
+"""Each actor's ε, drawn from a mixture of linear schedules (Mnih et al. 2016)."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ class Explorer:
         self._probabilities = probabilities / probabilities.sum()
         self._lengths = lengths * np.where(of_horizon, horizon, 1)
         self._redraws = settings.redraw and len(schedules) > 1
-        self._random, self._noise = random, settings.noise
+        self._random = random
         self.schedules = self._draw(actors)
 
     def _draw(self, count: int) -> np.ndarray:
@@ -21,10 +21,6 @@ class Explorer:
     def epsilons(self, steps: int) -> np.ndarray:
         progress = np.minimum(max(steps, 0) / self._lengths, 1)
         return (self._initial + (self._final - self._initial) * progress)[self.schedules]
-
-    def offsets(self, shape: tuple[int, ...]) -> np.ndarray | None:
-        """They change only close choices, and keep to one side for long enough to get somewhere."""
-        return self._noise * self._random.standard_normal(shape, np.float32) if self._noise else None
 
     def episode_ended(self, actor: int) -> None:
         if self._redraws:

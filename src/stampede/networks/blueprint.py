@@ -20,7 +20,6 @@ MOST_PARAMETERS = 100_000_000
 
 _TRUNKS = {
     "nips": ([[16, 8, 4], [32, 4, 2]], 256),
-    "slim": ([[16, 8, 4], [32, 4, 2], [32, 3, 2]], 256),
     "nature": ([[32, 8, 4], [64, 4, 2], [64, 3, 1]], 512),
 }
 
@@ -89,8 +88,7 @@ class Blueprint:
             if min(height, width) < 1:
                 if self.settings.convolutions:
                     raise InputError(f"Images of shape {self.shape} are too small for network.convolutions.")
-                is_nips = self.settings.trunk == "slim" and len(geometries) == 2  # which is `slim` less a layer
-                return geometries if is_nips else []
+                return []
             geometries.append(geometry)
         return geometries
 

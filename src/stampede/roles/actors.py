@@ -60,10 +60,7 @@ class Actors:
     def advance(self, scores: np.ndarray, values: np.ndarray, states: np.ndarray, version: int) -> bool:
         """Take one step in every environment. Return whether that completed the rollout."""
         rollout, t = self._rollout, self._time
-        if t == 0:
-            self._offsets = self._explorer.offsets(scores.shape)
-        noisy = scores if self._offsets is None else scores + self._offsets
-        actions, rollout.log_probabilities[t] = self._act(noisy, self._epsilons)
+        actions, rollout.log_probabilities[t] = self._act(scores, self._epsilons)
         if self._adviser:
             self._adviser.advise(rollout.observations[t], scores, actions, rollout.log_probabilities[t])
         if rollout.bookmarks.size:

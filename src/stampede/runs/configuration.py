@@ -25,7 +25,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
         raise InputError(f"'{path}' has format {version}, from a newer Stampede. Upgrade to open it.")
     if values.keys() >= _WRITTEN_BY_A_RUN:
         # The run did without whatever settings are newer than its file, even if its preset now uses them.
-        for name in "network", "optimizer", "exploration":
+        for name in "network", "optimizer":
             if isinstance(values[name], dict):
                 values[name] = Config.model_fields[name].default.model_dump() | values[name]
     return values

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import field_validator
 
-from stampede.settings.base import Section, Share, Weight, parse_count
+from stampede.settings.base import Section, Share, parse_count
 
 
 class Schedule(NamedTuple):
@@ -43,8 +43,6 @@ class Exploration(Section):
     """Schedules for ε, the chance of a uniform action: `probability:initial:final:steps`, joined by `-`."""
     redraw: bool = True
     """Each actor draws its schedule anew for every episode, rather than once."""
-    noise: Weight = 0.0
-    """Standard deviation of an offset to each action's score. An actor keeps its offsets for a whole rollout."""
 
     @field_validator("mixture")
     @classmethod
