@@ -12,7 +12,7 @@ TARGETS = {"breakout": 100, "qbert": 4000, "ms_pacman": 2000, "space_invaders": 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("games", nargs="*", default=list(TARGETS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[31, 32, 33])
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
     header("Game", "Seed", "Minutes", "Memory, GB", "Last 10 training games", "30 evaluation games")

@@ -1,62 +1,33 @@
-"""`fast` on Pong under the staleness of many workers, simulated on one machine.
-
-Each worker holds its gradients back, so that they are as old when applied as those of N workers that take turns.
-"""
+"""`fast` on Pong with more workers than cores, which makes gradients as stale as on a machine with that many."""
 
 import argparse
-from collections import deque
+import csv
 from pathlib import Path
-from typing import Any
-from unittest import mock
+from statistics import mean
 
-from common import header, row, usable_cores
-
-import stampede
-from stampede.roles.casting import Casting
-from stampede.runtimes.learner import Learner
-from stampede.settings.tables import parse_assignments
-
-
-def delayed_casting(held_back: int) -> type[Casting]:
-    class DelayedLearner(Learner):
-        def __init__(self, *arguments: Any) -> None:
-            super().__init__(*arguments)
-            self._waiting: deque[tuple[Any, float]] = deque()
-
-        def _step(self, scale: float, rate: float, count: int, follow: bool) -> None:
-            self._waiting.append((self.own.gradients.clone(), scale))
-            if len(self._waiting) <= held_back:
-                self.own.gradients.zero_()
-                return
-            gradient, scale = self._waiting.popleft()
-            self.own.gradients.copy_(gradient)
-            super()._step(scale, rate, max(count - held_back * usable_cores(), 1), follow)
-
-    class DelayedCasting(Casting):
-        def _learner(self, trains_on: list[int]) -> Learner:
-            with mock.patch("stampede.roles.casting.Learner", DelayedLearner):
-                return Casting._learner(self, trains_on)
-
-    return DelayedCasting
+from common import header, row, stampede, train
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, nargs="+", default=[16, 64])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
-    parser.add_argument("--steps", default="500k")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[31])
+    parser.add_argument("--steps", default="400k")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
-    header("Simulated workers", "Seed", "Reached 18", "Steps", "Score")
+    flags = [part for assignment in options.set for part in ("--set", assignment)]
+    header("Workers", "Seed", "Steps", "Updates", "Policy lag", "Memory, GB", "10 evaluation games")
     for workers in options.workers:
         for seed in options.seeds:
-            with mock.patch("stampede.training.housing.Casting", delayed_casting(workers // usable_cores() - 1)):
-                run = stampede.train(
-                    "pong", until_score=18, steps=options.steps, seed=seed, progress=False,
-                    settings=parse_assignments(options.set), out=options.out / f"{workers}-{seed}",
-                )  # fmt: skip
-            row(workers, seed, "yes" if run.stopped_by == "score" else "no", f"{run.steps:,}", f"{run.score:.1f}")
+            out = options.out / f"{workers}-{seed}"
+            run = train("pong", "--workers", workers, "--steps", options.steps, "--seed", seed, *flags, out=out)
+            with (out / "metrics.csv").open() as metrics:
+                lag = mean(float(line["policy_lag"]) for line in csv.DictReader(metrics) if line["policy_lag"])
+            # With so many actors, finished training games lag far behind the policy.
+            score = stampede("eval", out, "--games", 10)["mean"]
+            figures = f"{run['steps']:,}", f"{run['updates']:,}", f"{lag:.1f}", f"{run['memory'] / 1e9:.1f}"
+            row(workers, seed, *figures, f"{score:.1f}")
 
 
 if __name__ == "__main__":
