@@ -61,6 +61,19 @@ def test_rmsprop_puts_epsilon_inside_the_root(step):
     assert run(step, centered, ones)[0][0] == pytest.approx(-1 / np.sqrt(0.05 - 0.05**2 + 0.01))
 
 
+def test_a_gradient_that_a_race_lost_from_the_square_gives_no_huge_step():
+    weights, gradient, square = np.zeros((3, 64), np.float32)
+    mean = np.full(64, 0.1, np.float32)
+    fused_step(Optimizer(name="adam", epsilon=1e-8), weights, weights[:0], gradient, mean, square, 1.0, 1.0, 10**6)
+    assert weights == pytest.approx(-7.27 / 0.99, rel=1e-3)  # (1 − β₁) ÷ √((1 − β₂)(1 − β₁² ÷ β₂))
+
+
+def test_the_gradients_that_give_adams_largest_step_need_no_mending():
+    gradients = np.ones((60, 64), np.float32) * ((0.999 / 0.9) ** np.arange(60, dtype=np.float32))[:, None]
+    fused, plain = (run(step, Optimizer(name="adam"), gradients)[2] for step in (fused_step, torch_step))
+    assert fused == pytest.approx(plain, rel=1e-4)
+
+
 def test_idle_moments_reach_zero_without_denormals():
     gradients = np.zeros((135, 64), np.float32)
     gradients[0] = 1

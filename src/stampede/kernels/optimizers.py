@@ -38,6 +38,20 @@ def _shrunk(weights: Any, decay: float) -> Any:
     return _flushed(multiply_add(splat(-decay), weights, weights))
 
 
+@inlined
+def _least_root_share(beta1: float, beta2: float) -> float:
+    """Whatever the gradients, √square is at least this share of |mean|, by Cauchy–Schwarz. 1% is left for rounding."""
+    return 0.99 * np.sqrt((1 - beta2) * (1 - beta1**2 / beta2)) / (1 - beta1) if beta1**2 < beta2 else 0.0
+
+
+@inlined
+def _mended(square: Any, least_root: Any) -> Any:
+    """A race can keep a gradient in the mean and lose it from the square, which would give a step of mean ÷ ε."""
+    least_root = where_positive(least_root - splat(_TINY**0.5), least_root)
+    lack = least_root * least_root - square
+    return square + where_positive(lack, lack)
+
+
 @kernel
 def norm(gradient: np.ndarray) -> float:
     a = b = c = d = splat(0)
@@ -75,10 +89,12 @@ def adam(
     epsilon: float,
 ) -> None:
     """θ ← θ − rate·mean/(root_factor·√square + ε). The caller folds bias corrections into the scalars."""
+    share = splat(_least_root_share(beta1, beta2))
     for offset in range(0, len(weights), LANES):
         g = load(gradient, offset) * splat(scale)
         m = _flushed(multiply_add(splat(beta1), load(mean, offset), splat(1 - beta1) * g))
         v = _flushed(multiply_add(splat(beta2), load(square, offset), splat(1 - beta2) * g * g))
+        v = _mended(v, share * absolute(m))
         store(gradient, offset, splat(0))
         store(mean, offset, m)
         store(square, offset, v)
