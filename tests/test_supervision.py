@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import inspect
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -139,3 +141,26 @@ def test_kernels_compile_where_no_cache_can_be_written():
     scope = {}
     exec("def double(number): return 2 * number", scope)  # numba finds no folder for code without a file
     assert kernel(scope["double"])(21) == 42
+
+
+USES_A_KERNEL = """
+from stampede.kernels.compiler import on_first_compilation
+from stampede.kernels.outer import outer
+with on_first_compilation(lambda: print("compiled")):
+    print(outer(1), outer(1.5))
+"""
+
+
+def test_cached_kernels_are_used_until_a_file_that_they_import_changes():
+    folder = Path("stampede/kernels")
+    folder.mkdir(parents=True)
+    Path("stampede/__init__.py").touch()
+    shutil.copy(inspect.getfile(kernel), folder)
+    head = "from stampede.kernels.compiler import inlined, kernel\n"
+    (folder / "outer.py").write_text(head + "from .inner import inner\n@kernel\ndef outer(x): return inner(x)")
+
+    def output(factor):
+        (folder / "inner.py").write_text(head + f"@inlined\ndef inner(x): return {factor} * x")
+        return subprocess.check_output([sys.executable, "-B", "-c", USES_A_KERNEL], text=True)
+
+    assert [output(2), output(2), output(4)] == ["compiled\n2 3.0\n", "2 3.0\n", "compiled\n4 6.0\n"]

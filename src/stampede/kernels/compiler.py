@@ -1,23 +1,53 @@
 """How kernels are compiled and cached."""
 
+import contextlib
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so reference counting (_nrt) would only slow their inner loops.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))).digest()
+
+
+class _Cache(caching.FunctionCache):
+    """numba's cache, with files of their own for each signature and each version of this package's kernels.
+
+    numba itself notices changes only in a kernel's own file, and processes that save two signatures at once can get
+    each other's code.
+    """
+
+    def _choose_files(self, signature: Any, context: Any) -> None:
+        key = hashlib.sha256(_SOURCES + repr((signature, context.codegen().magic_tuple())).encode()).hexdigest()
+        name, stamp = f"{self._impl.filename_base}-{key[:16]}", self._impl.locator.get_source_stamp()
+        self._cache_file = caching.IndexDataCacheFile(self.cache_path, name, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import all that it can compile, which takes longer than loading every kernel."""
+        self._choose_files(tuple(signature), context)
+        rtsys.initialize(context)
+        with contextlib.suppress(OSError):
+            return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        self._choose_files(tuple(signature), result.target_context)
+        with contextlib.suppress(OSError):  # a full disk only costs the next start some time
+            super().save_overload(signature, result)
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk where a folder is writable."""
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    compiled = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):
+        compiled._cache = _Cache(function)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
