@@ -27,7 +27,15 @@ def succeeds(*command: str, quiet: bool = False) -> bool:
 
 
 def pip_install(*arguments: str, quiet: bool = False) -> bool:
-    return succeeds(PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments, quiet=quiet)
+    options = "--quiet", "--disable-pip-version-check", "--no-compile"
+    return succeeds(PYTHON, "-m", "pip", "install", *options, *arguments, quiet=quiet)
+
+
+def compile_bytecode() -> None:
+    """pip would use one core, and spend half of its time on the packages' own tests."""
+    packages = VENV / ("Lib" if os.name == "nt" else "lib")
+    folders = str(packages.relative_to(ROOT)), "src"
+    succeeds(PYTHON, "-m", "compileall", "-j0", "-x", r"[/\\]tests[/\\]", *folders, quiet=True)
 
 
 def install_cpu_torch() -> None:
@@ -53,6 +61,7 @@ def set_up(extras: str) -> None:
     install_cpu_torch()
     if not pip_install("--editable", f".{extras}"):
         sys.exit("The installation failed; pip's message is above.")
+    compile_bytecode()
     stamp.write_text(wanted)
 
 

@@ -1,5 +1,8 @@
+import multiprocessing
 import os
 import secrets
+import sys
+from unittest import mock
 
 import hypothesis
 import pytest
@@ -19,6 +22,18 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def preloaded_workers():
+    """Start workers from a server that has imported torch, which is most of a short run's time.
+
+    They inherit nothing from the test, and get their job just as spawned ones do.
+    """
+    context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+    context.set_forkserver_preload(["stampede.roles.casting", "stampede.runtimes.child", "probes"])
+    with mock.patch("stampede.runtimes.processes._CONTEXT", context):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,8 @@ from stampede.runs.configuration import read_config_file, resolve
 from stampede.runs.folder import RunFolder
 from stampede.runs.policy import save_policy
 
+pytestmark = pytest.mark.usefixtures("preloaded_workers")
+
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
@@ -75,9 +77,9 @@ def test_an_unreachable_score_ends_with_the_learning_rate():
 
 
 def test_evaluation_beside_training_changes_nothing_and_keeps_the_best():
-    settings = {"replay.warmup": 100, "exploration.mixture": "1:1:0.1:500"}
-    plain = train(Delayed, "fast", settings, runtime="local", steps=1700)
-    run = train(Delayed, "fast", {**settings, "evaluation.every": 400}, runtime="local", steps=1700)
+    settings = {"replay.warmup": 100, "exploration.mixture": "1:1:0.1:500", "algorithm.target_every": 100}
+    plain = train(Delayed, "fast", settings, runtime="local", steps=4500)
+    run = train(Delayed, "fast", {**settings, "evaluation.every": 1100}, runtime="local", steps=4500)
     weights = [stampede.load_policy(each).network.state_dict() for each in (plain, run)]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert (run.steps, run.games) == (plain.steps, plain.games)

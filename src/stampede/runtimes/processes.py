@@ -19,6 +19,7 @@ from stampede.errors import TrainingError
 from stampede.runtimes.child import EXIT, REPORT, Failed, Settled, State, serve
 from stampede.runtimes.worker import Crew, Job, Send
 
+_CONTEXT = multiprocessing.get_context("spawn")
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 2.0
 _WORKER_ENVIRONMENT = {
@@ -59,9 +60,8 @@ def _spawning() -> Iterator[None]:
 
 def spawn(target: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
     """Start `target(connection, *arguments)` in a fresh interpreter. Return the process and our connection."""
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    process = context.Process(target=target, args=(theirs, *arguments))
+    ours, theirs = _CONTEXT.Pipe()
+    process = _CONTEXT.Process(target=target, args=(theirs, *arguments))
     with _spawning():
         process.start()
     theirs.close()
