@@ -8,6 +8,7 @@ from harness import command, train
 
 import stampede
 from stampede.envs.spaces import Encoding
+from stampede.runs.configuration import resolve
 
 
 class Blank(gymnasium.Env):
@@ -51,6 +52,17 @@ def test_encodings():
     assert (Encoding.of(spaces.Box(0, 255, image.shape, np.uint8)).encode(image) == image.transpose(2, 0, 1)).all()
     pair = spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiDiscrete([2, 2])])
     assert Encoding.of(pair).encode((3, [1, 0])).tolist() == [0, 0, 1, 0, 1, 1, 0]
+
+
+def test_fast_has_settings_of_its_own_beyond_atari_which_the_users_replace():
+    def returns(env, **given):
+        config = resolve([{"env": env, "returns": given}])
+        return config.returns.gamma, config.returns.compress
+
+    assert returns("pong") == (0.98, "none")
+    assert returns("CartPole-v1") == (0.99, "sqrt")
+    assert returns("CartPole-v1", gamma=0.5) == (0.5, "sqrt")
+    assert returns("CartPole-v1", rewards="clip") == (0.99, "none")
 
 
 def test_cartpole_reaches_475_from_the_command(capsys):

@@ -42,12 +42,14 @@ def resolve(layers: Sequence[Mapping[str, Any]]) -> Config:
     if len(presets) > 1:
         raise InputError(f"The presets {' and '.join(sorted(presets))} are both named. Keep one.")
     preset = presets.pop()
-    values = load_preset(preset)
+    game = find_game(given["env"])
+    values = load_preset(preset, is_atari=game is not None)
+    if preset == "fast" and isinstance(given.get("returns"), Mapping) and "rewards" in given["returns"]:
+        values["returns"].pop("compress", None)  # which would refuse clipped rewards
     if any(key in given for key in BUDGET):
         del values["steps"]
     if "actors" in given:
         values.pop("min_actors_per_worker", None)
-    game = find_game(given["env"])
     if game is None:
         if "atari" in given:
             raise InputError(f"Protocols and atari settings are for Atari games, and '{given['env']}' is not one.")

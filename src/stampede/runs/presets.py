@@ -30,6 +30,9 @@ def preset_summary(name: str) -> str:
     return _text(name).partition("\n")[0].removeprefix("# ")
 
 
-def load_preset(name: str) -> dict[str, Any]:
+def load_preset(name: str, is_atari: bool = True) -> dict[str, Any]:
     values = tomllib.loads(_text(name))
-    return merge(load_preset(values.pop("based_on")), values) if "based_on" in values else values
+    beyond_atari = values.pop("beyond_atari", {})
+    if not is_atari:
+        values = merge(values, beyond_atari)
+    return merge(load_preset(values.pop("based_on"), is_atari), values) if "based_on" in values else values
