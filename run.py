@@ -9,6 +9,7 @@ import hashlib
 import os
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -66,20 +67,16 @@ def set_up(extras: str) -> None:
 
 
 def test(arguments: list[str]) -> int:
-    linters = [
-        [PYTHON, "-m", "ruff", "check"],
-        [PYTHON, "-m", "ruff", "format", "--check"],
-        [PYTHON, "-m", "mypy"],
-        [str(BIN / "lint-imports")],
-    ]
-    for command in [
-        *([] if arguments else linters),
-        [PYTHON, "-m", "pytest", *(arguments or ["-n", "2", "--dist", "loadgroup"])],
-    ]:
-        status = subprocess.call(command, cwd=ROOT)
-        if status:
-            return status
-    return 0
+    if not arguments:
+        linters = ["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]
+        # Meanwhile a brief run compiles the kernels, which each test process would otherwise do for itself.
+        with tempfile.TemporaryDirectory() as scratch:
+            brief = "train", "pong", "--runtime", "local", "--steps", "2200", "--out", str(Path(scratch, "run"))
+            with subprocess.Popen([PYTHON, "-m", "stampede", *brief], cwd=ROOT) as run:
+                is_clean = all(succeeds(str(BIN / name), *options) for name, *options in linters)
+        if run.returncode or not is_clean:
+            return 1
+    return subprocess.call([PYTHON, "-m", "pytest", *(arguments or ["-n", "2", "--dist", "loadgroup"])], cwd=ROOT)
 
 
 def main() -> int:

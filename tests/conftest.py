@@ -24,11 +24,12 @@ def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def preloaded_workers():
+@pytest.fixture(autouse=True)
+def _preloaded_workers():
     """Start workers from a server that has imported torch, which is most of a short run's time.
 
-    They inherit nothing from the test, and get their job just as spawned ones do.
+    They inherit nothing from the test, and get their job just as spawned ones do. Tests that run the command in a
+    process of its own spawn them.
     """
     context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
     context.set_forkserver_preload(["stampede.roles.casting", "stampede.runtimes.child", "probes"])

@@ -14,8 +14,6 @@ from stampede.roles.placement import place
 from stampede.runs.configuration import resolve
 from stampede.runtimes.learner import DeviceLearner
 
-pytestmark = pytest.mark.usefixtures("preloaded_workers")
-
 
 def roles(rig, kind):
     return [role for worker in rig.workers for role in worker.roles if isinstance(role, kind)]

@@ -24,8 +24,6 @@ from stampede.settings.atari import Atari
 from stampede.settings.config import Network, Optimizer
 from stampede.settings.guidance import Advising, Cloning, Demonstrating
 
-pytestmark = pytest.mark.usefixtures("preloaded_workers")
-
 RAW = {"network.input": "raw", "network.units": 64}  # the cued frames look nothing like the game's background
 
 

@@ -20,8 +20,6 @@ from stampede import InputError, extend
 from stampede.studies.design import read_design, trials_of
 from stampede.training.hooks import Hooks
 
-pytestmark = pytest.mark.usefixtures("preloaded_workers")
-
 EXAMPLES = Path(__file__).parents[1] / "examples"
 QUICK = {"rollout": 32, "actors": 8, "optimizer.lr": 3e-3}
 

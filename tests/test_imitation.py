@@ -17,8 +17,6 @@ from stampede.replay.episodes import Start
 from stampede.roles.imitator import Imitator
 from stampede.roles.refresher import Refresher
 
-pytestmark = pytest.mark.usefixtures("preloaded_workers")
-
 SMALL = {"runtime": "local", "actors": 1, "rollout": 7, "returns.gamma": 0.5, "imitation.warmup": 1}
 PLAIN = {**SMALL, "returns.compress": "none"}
 

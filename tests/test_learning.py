@@ -8,8 +8,6 @@ import stampede
 from stampede.algorithms import known_algorithms
 from stampede.runs.presets import load_preset, preset_names
 
-pytestmark = pytest.mark.usefixtures("preloaded_workers")
-
 ADAM = {"optimizer.name": "adam", "optimizer.lr": 3e-3, "optimizer.epsilon": 1e-5, "actors": 8}
 VALUE = {
     **ADAM,

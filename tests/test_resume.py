@@ -13,8 +13,6 @@ from stampede import InputError, TrainingError
 from stampede.runs import archive
 from stampede.runs.checkpoints import Checkpoints
 
-pytestmark = pytest.mark.usefixtures("preloaded_workers")
-
 FAST = {"replay.warmup": 50, "replay.capacity": 200, "algorithm.target_every": 3, "algorithm.batch": 8}
 
 

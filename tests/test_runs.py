@@ -18,8 +18,6 @@ from stampede.runs.configuration import read_config_file, resolve
 from stampede.runs.folder import RunFolder
 from stampede.runs.policy import save_policy
 
-pytestmark = pytest.mark.usefixtures("preloaded_workers")
-
 FIXTURES = Path(__file__).parent / "fixtures"
 
 

@@ -25,7 +25,10 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX sign
 
 
 def workers():
-    return [child for child in psutil.Process().children() if "resource_tracker" not in " ".join(child.cmdline())]
+    """All processes below this one, but for multiprocessing's own helpers."""
+    family = psutil.Process()
+    helpers = [child for child in family.children() if "spawn_main" not in " ".join(child.cmdline())]
+    return [child for child in family.children(recursive=True) if child not in helpers]
 
 
 @pytest.mark.parametrize(
