@@ -204,8 +204,8 @@ def test_the_shuffled_pool_trains_once_on_every_sample():
 @pytest.mark.parametrize("gap", [0, 0.5])
 def test_dqn_loss_with_double_n_step_priorities_and_an_action_gap(gap):
     settings = {"algorithm.n_step": 2, "algorithm.double": True, "algorithm.loss": "squared", "replay.warmup": 1000}
-    settings |= {"replay.priority_exponent": 0.5, "replay.importance_exponent": 0.5, "algorithm.action_gap": gap}
-    rig = Rig(Counting, "fast", {**SMALL, **settings})
+    settings |= {"replay.priority_exponent": 0.5, "algorithm.action_gap": gap}
+    rig = Rig(Counting, "dqn-fast", {**SMALL, **settings})
     assert not list(rig.algorithm.losses(rig.collect()))
     replay, target, random = rig.casting.replay, rig.algorithm.context.target, np.random.default_rng(0)
     shake(target)
