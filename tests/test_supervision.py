@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -20,6 +21,7 @@ from probes import Faulty
 import stampede
 from stampede import machine
 from stampede.kernels.compiler import kernel
+from stampede.runtimes.processes import ProcessCrew
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
 
@@ -138,6 +140,14 @@ def test_a_run_whose_processes_cannot_fit_is_refused(monkeypatch):
     monkeypatch.setattr("stampede.training.buffers.usable_memory", lambda: 10**9)
     with pytest.raises(stampede.InputError, match=r"need 4.3 GB of memory, and 1.0 GB is free. Lower workers"):
         Rig("CartPole-v1", "a3c", {"workers": 16})
+
+
+def test_memory_that_early_workers_have_taken_is_not_counted_twice(monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=300, shared=100))
+    with contextlib.closing(ProcessCrew(2, "json")):
+        assert machine.usable_memory() == 1400
+    assert machine.usable_memory() == 1000
 
 
 def test_kernels_compile_where_no_cache_can_be_written():

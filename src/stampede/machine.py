@@ -2,11 +2,14 @@
 
 import contextlib
 import math
+import multiprocessing
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+
+WORKER_NAME = "stampede-worker"
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -39,8 +42,13 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    """Bytes that a new run can count on."""
+    """Bytes that a new run can count on. That includes what its workers, which start early, have taken already."""
     memory: int = psutil.virtual_memory().available
+    for child in multiprocessing.active_children():
+        if child.name == WORKER_NAME:
+            with contextlib.suppress(psutil.Error):
+                taken = psutil.Process(child.pid).memory_info()
+                memory += taken.rss - getattr(taken, "shared", 0)
     for group in _control_groups("memory"):
         limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
         if limit and limit[0].isdigit():

@@ -16,6 +16,7 @@ import cloudpickle
 import numpy as np
 
 from stampede.errors import TrainingError
+from stampede.machine import WORKER_NAME
 from stampede.runtimes.child import EXIT, REPORT, Failed, Settled, State, serve
 from stampede.runtimes.worker import Crew, Job, Send
 
@@ -61,7 +62,7 @@ def _spawning() -> Iterator[None]:
 def spawn(target: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
     """Start `target(connection, *arguments)` in a fresh interpreter. Return the process and our connection."""
     ours, theirs = _CONTEXT.Pipe()
-    process = _CONTEXT.Process(target=target, args=(theirs, *arguments))
+    process = _CONTEXT.Process(target=target, args=(theirs, *arguments), name=WORKER_NAME)
     with _spawning():
         process.start()
     theirs.close()
