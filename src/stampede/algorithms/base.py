@@ -41,6 +41,7 @@ class Context:
     random: np.random.Generator
     steps: Callable[[], int]  # of the whole run so far
     record: Callable[[str, float], None]  # adds to a column of metrics.csv
+    pool_growth: float = 1.0  # the gradients that an update takes with this many workers ÷ `optimizer.pool`
 
 
 class Algorithm(ABC):

@@ -3,6 +3,7 @@
 y = Σ_{k<n} γ^k·r_{t+k} + γ^n·max Q(s_{t+n}, ·; θ⁻)        δ = y − Q(s_t, a_t)
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -48,7 +49,10 @@ class DQN(Algorithm):
         assert context.replay is not None
         self.replay = context.replay
         self.runs_freely = not settings.update_every
-        self._unspent_steps = 0
+        self._unspent_steps = 0.0
+        # A pool that has grown is filled as often as ever, so that more workers never mean fewer updates. Its batch
+        # grows only by the root, since a larger batch soon buys less than it costs.
+        self._batch = math.ceil(settings.batch / math.sqrt(context.pool_growth))
 
     @classmethod
     def objection(cls, settings: Any, config: Config) -> str | None:
@@ -67,8 +71,9 @@ class DQN(Algorithm):
             rollout.terminated, rollout.truncated, rollout.final_observations,
         )  # fmt: skip
         if self.settings.update_every and self._is_warm():
-            due, self._unspent_steps = divmod(self._unspent_steps + rollout.actions.size, self.settings.update_every)
-            for _ in range(due):
+            steps = self._unspent_steps + rollout.actions.size * self.context.pool_growth
+            due, self._unspent_steps = divmod(steps, self.settings.update_every)
+            for _ in range(int(due)):
                 yield from self._update()
 
     def spare_losses(self) -> Iterator[Tensor]:
@@ -80,7 +85,7 @@ class DQN(Algorithm):
 
     def _update(self) -> Iterator[Tensor]:
         progress = min(self.context.steps() / self.context.config.horizon, 1.0)
-        batch = self.replay.sample(self.settings.batch, self.settings.n_step, progress, self.random)
+        batch = self.replay.sample(self._batch, self.settings.n_step, progress, self.random)
         if batch is not None:
             yield self.loss(batch)
 

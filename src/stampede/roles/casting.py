@@ -171,6 +171,7 @@ class Casting(Plan):
             random=np.random.default_rng(self.seed(Stream.LEARNING, number)),
             steps=lambda: self.tally.steps,
             record=self.tally.record,
+            pool_growth=self.parameters.pool.size / self.config.optimizer.pool,
         )
         return self.algorithm(self.algorithm_settings, context)
 

@@ -19,7 +19,6 @@ from stampede.roles.casting import Casting, Plan
 from stampede.roles.placement import Placement
 from stampede.runs.policy import blueprint_for
 from stampede.runtimes.parameters import FlatWeights
-from stampede.runtimes.pool import pool_size
 from stampede.runtimes.trail import Trail
 from stampede.settings.config import Config, Replay
 from stampede.training.guides import open_guides, open_initial
@@ -104,9 +103,7 @@ def assemble(
         copy_layers(source, spare.network, config.transfer)
     guides, bookmark = open_guides(config, interface, hooks.network, note), _first_bookmark(config, task, saved)
 
-    # A larger pool makes fewer updates, and the average should still reach as far back in steps.
-    average, pool = config.optimizer.average, config.optimizer.pool
-    trails = [Trail.average(max(average * pool // pool_size(pool, placement.learners), 1))] if average else []
+    trails = [Trail.average(config.optimizer.average)] if config.optimizer.average else []
     if isinstance(settings, TargetSettings) and settings.target_every > 0:
         trails.append(Trail("target", settings.target_every, settings.target_unit, config.warmup))
     plan = Plan(
