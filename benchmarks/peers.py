@@ -10,7 +10,7 @@ from pathlib import Path
 
 import stable_baselines3 as sb3
 from common import header, row, train, usable_cores, verdict
-from sb3_peer import NIPS, ZOO_PPO, make_model, network, steps_per_second
+from sb3_peer import SLIM, ZOO_PPO, make_model, network, steps_per_second
 
 from stampede.runs.configuration import resolve
 
@@ -68,10 +68,10 @@ def recipe_in_sb3(seed: int) -> sb3.DQN:
     algorithm, optimizer = config.algorithm, config.optimizer
     return make_model(
         sb3.DQN, "pong", config.actors, seed=seed,
-        policy_kwargs=network(NIPS, 2 * config.network.units),
+        policy_kwargs=network(SLIM, 2 * config.network.units),
         learning_rate=optimizer.lr, buffer_size=config.replay.capacity, learning_starts=config.warmup,
         batch_size=algorithm["batch"] * optimizer.pool, n_steps=algorithm["n_step"], gamma=config.returns.gamma,
-        train_freq=algorithm["update_every"] * optimizer.pool // config.actors,
+        train_freq=round(algorithm["update_every"] * optimizer.pool / config.actors),
         target_update_interval=algorithm["target_every"],
         exploration_fraction=0.1, exploration_final_eps=0.005,
     )  # fmt: skip

@@ -13,6 +13,7 @@ from torch import nn
 from stampede.machine import usable_cores
 
 NIPS = [[16, 8, 4], [32, 4, 2]]
+SLIM = [*NIPS, [32, 3, 2]]
 ZOO_PPO = {
     "n_steps": 128,
     "n_epochs": 4,

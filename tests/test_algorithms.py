@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 from harness import Rig
-from probes import Counting, Delayed
+from probes import Catch, Counting, Delayed
 
+from stampede.runs.configuration import resolve
 from stampede.runtimes.parameters import FlatWeights
 
 SMALL = {"runtime": "local", "actors": 2, "rollout": 7, "returns.gamma": 0.5}
@@ -242,3 +243,19 @@ def test_dqn_makes_as_many_updates_a_step_with_any_number_of_workers(workers, po
         worker.roles[0].turn()
     assert (rig.shared.pool.size, rig.tally.updates) == (pool, rig.tally.steps / 4)
     assert {size for size, _ in rig.casting.replay._batches} == {batch}
+
+
+@pytest.mark.parametrize(("busy_share", "steps_a_batch"), [(0, 2), (0.5, 3), (0.125, 6), (0.01, 8)])
+def test_dqn_replays_a_busy_screen_less_often(busy_share, steps_a_batch):
+    settings = {"rollout": 12, "replay.warmup": 0, "algorithm.update_every": 2, "algorithm.busy_share": busy_share}
+    rig = Rig(Catch, "fast", {**SMALL, **settings, "algorithm.batch": 4})
+    rollout = rig.collect()
+    rollout.observations[:] = rig.casting.reference
+    rollout.observations[..., :21, :] += 1  # a quarter of the frame
+    assert len(list(rig.algorithm.losses(rollout))) == 24 / steps_a_batch
+
+
+def test_a_ratio_that_is_asked_for_holds_on_any_screen():
+    usual, asked = (resolve([{"env": "pong", "algorithm": given}]).algorithm for given in ({}, {"update_every": 4}))
+    assert usual["busy_share"] > 0
+    assert "busy_share" not in asked

@@ -54,6 +54,11 @@ def test_dueling_streams():
     torch.testing.assert_close(network(inputs).scores, value + advantages - advantages.mean(1, keepdim=True))
 
 
+@pytest.mark.parametrize(("size", "convolutions"), [(84, 3), (32, 2), (7, 0)])
+def test_slim_does_with_fewer_layers_on_small_images(size, convolutions):
+    assert len(getattr(build((3, size, size), trunk="slim").trunk, "convolutions", [])) == convolutions
+
+
 def test_diff80_feeds_the_difference_of_two_frames():
     network = build((2, 80, 80), difference=True, mlp=[200])
     assert network.trunk.layers[0].weight.shape == (6400, 200)

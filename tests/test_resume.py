@@ -103,6 +103,14 @@ def test_another_number_of_workers_starts_fresh_games_and_says_so(capsys):
     assert "number of workers has changed" in capsys.readouterr().err
 
 
+def test_an_average_saved_at_a_shorter_interval_goes_on_moving():
+    run = train(Delayed, "fast", {**FAST, "optimizer.average": 25}, runtime="local", steps=1280)
+    before, config = saved(run.path)["/1/average"], run.path / "config.toml"
+    config.write_text(config.read_text().replace("average = 25", "average = 100"))
+    resume(run, Delayed, steps=1600)
+    assert saved(run.path)["/1/average"] != before
+
+
 def test_an_environment_without_snapshots_says_so(capsys):
     stampede.resume(train("CartPole-v1", "a2c", steps=80), steps=160)
     assert "no snapshots" in capsys.readouterr().err

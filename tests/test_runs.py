@@ -193,10 +193,11 @@ def test_a_config_of_format_1_takes_no_newer_setting_from_its_preset():
     config = resolve([read_config_file(FIXTURES / "format-1" / "config.toml")])
     assert config.preset == "fast"
     assert (config.optimizer.pool, config.network.still_weight) == (1, 1)
+    assert "busy_share" not in config.algorithm
 
 
 def test_a_policy_of_fast_brings_its_own_network_to_a_new_run():
-    earlier = {"network.units": 16, "network.still_weight": 1, "actors": 1}
+    earlier = {"network.trunk": "nips", "network.units": 16, "network.still_weight": 1, "actors": 1}
     first = train("pong", "fast", earlier, runtime="local", steps=8, seed=1)
     second = stampede.train("pong", init=first, settings={"actors": 1}, runtime="local", steps=8, progress=False)
     weights = [stampede.load_policy(run).network.state_dict() for run in (first, second)]

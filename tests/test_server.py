@@ -104,7 +104,7 @@ def test_machines_play_games_of_their_own_and_share_out_the_replay():
     machines = Machines("pong", "fast", {"actors": 2}, count=2)
     states = [worker.roles[0].state()["actors"]["envs"][0]["random"] for worker in machines.workers]
     assert states[0] != states[1]
-    assert [casting.config.replay.capacity for casting in machines.castings] == [100_000, 100_000]
+    assert [casting.config.replay.capacity for casting in machines.castings] == [150_000, 150_000]
     assert machines.castings[0].config.optimizer.beta1 == 0.5
     assert Rig("pong", "fast", {"runtime": "cluster"}, start=False).casting.replay is None
 

@@ -15,8 +15,10 @@ from stampede.algorithms.base import Algorithm, Context, Reduction, TargetSettin
 from stampede.algorithms.rollout import Rollout
 from stampede.ops.losses import chosen, huber, squared_error
 from stampede.replay.buffer import Batch
-from stampede.settings.base import Decay, Integer, Whole
+from stampede.settings.base import Decay, Integer, Share, Whole
 from stampede.settings.config import Config
+
+_BUSIEST = 4
 
 
 class DQNSettings(TargetSettings):
@@ -26,6 +28,8 @@ class DQNSettings(TargetSettings):
     """Transitions in an update."""
     update_every: Whole = 4
     """Steps for each update; 0 trains as fast as the hardware allows, on the `batched` runtime."""
+    busy_share: Share = 0.0
+    """If above 0, each such share of a frame that is not background adds `update_every` again, up to 4 times it."""
     loss: Literal["squared", "huber"] = "huber"
     """½δ², or Huber's loss."""
     reduction: Reduction = "mean"
@@ -71,7 +75,7 @@ class DQN(Algorithm):
             rollout.terminated, rollout.truncated, rollout.final_observations,
         )  # fmt: skip
         if self.settings.update_every and self._is_warm():
-            steps = self._unspent_steps + rollout.actions.size * self.context.pool_growth
+            steps = self._unspent_steps + rollout.actions.size * self.context.pool_growth / self._cost(rollout)
             due, self._unspent_steps = divmod(steps, self.settings.update_every)
             for _ in range(int(due)):
                 yield from self._update()
@@ -79,6 +83,12 @@ class DQN(Algorithm):
     def spare_losses(self) -> Iterator[Tensor]:
         if self._is_warm():
             yield from self._update()
+
+    def _cost(self, rollout: Rollout) -> float:
+        """Roughly what an update costs on such frames, relative to empty ones. No clock, so that runs repeat."""
+        if not self.settings.busy_share:
+            return 1.0
+        return min(1 + self.replay.changed_share(rollout.observations[0]) / self.settings.busy_share, _BUSIEST)
 
     def _is_warm(self) -> bool:
         return self.replay.added > self.context.config.warmup

@@ -20,6 +20,7 @@ MOST_PARAMETERS = 100_000_000
 
 _TRUNKS = {
     "nips": ([[16, 8, 4], [32, 4, 2]], 256),
+    "slim": ([[16, 8, 4], [32, 4, 2], [32, 3, 2]], 256),
     "nature": ([[32, 8, 4], [64, 4, 2], [64, 3, 1]], 512),
 }
 
@@ -88,7 +89,8 @@ class Blueprint:
             if min(height, width) < 1:
                 if self.settings.convolutions:
                     raise InputError(f"Images of shape {self.shape} are too small for network.convolutions.")
-                return []
+                is_nips = self.settings.trunk == "slim" and len(geometries) == 2  # which is `slim` less a layer
+                return geometries if is_nips else []
             geometries.append(geometry)
         return geometries
 

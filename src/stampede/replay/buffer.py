@@ -135,6 +135,11 @@ class ReplayBuffer:
                 frames, firsts, actions, rewards, terminated, truncated, finals, priority,
             )  # fmt: skip
 
+    def changed_share(self, observations: np.ndarray) -> float:
+        """How much of these observations' newest frames differs from the usual frame."""
+        changed = self._as_frames(observations)[..., -1, :] != self._reference
+        return np.count_nonzero(changed) / changed.size
+
     def packed(self, observation: np.ndarray, frame: int = -1) -> np.ndarray:
         """One frame of an observation, as `add_run` takes it."""
         size = pack(self._as_frames(observation), frame % self._frames.stack, self._reference, self._scratch)

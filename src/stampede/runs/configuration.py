@@ -50,6 +50,8 @@ def resolve(layers: Sequence[Mapping[str, Any]]) -> Config:
         del values["steps"]
     if "actors" in given:
         values.pop("min_actors_per_worker", None)
+    if isinstance(given.get("algorithm"), Mapping) and "update_every" in given["algorithm"]:
+        values["algorithm"].pop("busy_share", None)  # a ratio that is asked for is kept
     if game is None:
         if "atari" in given:
             raise InputError(f"Protocols and atari settings are for Atari games, and '{given['env']}' is not one.")

@@ -19,7 +19,7 @@ Filter = Annotated[list[Annotated[Integer, Field(ge=1, le=512)]], Field(min_leng
 
 
 class Network(Section):
-    trunk: Literal["nips", "nature", "mlp"] = "nips"
+    trunk: Literal["nips", "slim", "nature", "mlp"] = "nips"
     """The layers for images. Vectors, and images too small for the convolutions, always get `mlp`."""
     module: str = Field(default="", max_length=300, pattern=r"^$|:")
     """MODULE:NAME of a trunk of your own, in place of those. `--network` sets it."""

@@ -131,6 +131,9 @@ def _restore(resumption: Resumption, casting: "Casting", checkpoints: Checkpoint
             if "pool" in state:  # runs without one need not have stored it
                 casting.parameters.pool.load_state(state["pool"])
             casting.tally.load_state(state["tally"])
+            for trail in casting.trails:  # one that was saved at a shorter interval would otherwise stand still
+                number = casting.parameters[f"{trail.name}_number"]
+                number[0] = min(number[0], max(trail.number(casting.tally.steps, casting.tally.updates), 0))
             log_sizes = state["journal"]["log_sizes"]
             emulator = state["compatibility"]["version of ale-py"]
             runtime = state["compatibility"]["number of workers"][0]
