@@ -81,7 +81,7 @@ class Blueprint:
     def _geometries(self) -> list[Geometry]:
         if len(self.shape) != 3 or self.settings.trunk == "mlp" or self.difference or self.module:
             return []
-        geometries = []
+        geometries: list[Geometry] = []
         channels, height, width = self.shape
         for filters, kernel, stride in self.settings.convolutions or _TRUNKS[self.settings.trunk][0]:
             geometry = Geometry(channels, height, width, filters, kernel, stride, self.settings.padding == "same")
