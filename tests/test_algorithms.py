@@ -238,7 +238,7 @@ def test_dqn_keeps_its_ratio_after_the_warm_up():
 @pytest.mark.parametrize(("workers", "pool", "batch"), [(2, 2, 32), (6, 3, 27), (16, 8, 16)])
 def test_dqn_makes_as_many_updates_a_step_with_any_number_of_workers(workers, pool, batch):
     settings = {"workers": workers, "actors": workers, "rollout": 12, "replay.warmup": 0, "algorithm.batch": 32}
-    rig = Rig(Delayed, "fast", {**SMALL, **settings, "algorithm.update_every": 2, "optimizer.pool": 2})
+    rig = Rig(Delayed, "fast", {**settings, "algorithm.update_every": 2, "optimizer.pool": 2})
     for worker in rig.workers:
         worker.roles[0].turn()
     assert (rig.shared.pool.size, rig.tally.updates) == (pool, rig.tally.steps / 4)

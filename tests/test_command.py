@@ -179,7 +179,7 @@ def test_flags_win_over_the_file_and_the_file_over_the_preset():
 @pytest.mark.parametrize("workers", [1, 5, 64])
 def test_a_papers_preset_keeps_its_actors_and_fast_fills_every_core(workers):
     assert resolve([{"env": "pong", "preset": "a3c", "workers": workers}]).actors == 16
-    assert resolve([{"env": "pong", "workers": workers}]).actors >= 2 * workers
+    assert resolve([{"env": "pong", "workers": workers}]).actors == max(workers, 8)
 
 
 def test_printed_presets_are_configs(capsys):
@@ -239,7 +239,7 @@ def test_bench_scaling(capsys):
     assert command("bench", "scaling", "--workers", 1, "--seconds", 0.1, "--set", "replay.warmup=100") == 0
     workers, steps, speed_up, updates = capsys.readouterr().out.splitlines()[-1].replace(",", "").split()[:4]
     assert (workers, speed_up) == ("1", "1.00")
-    assert 40 < int(steps) / int(updates) < 100
+    assert 20 < int(steps) / int(updates) < 50
 
 
 @pytest.mark.parametrize("words", ["network CartPole-v1", "network --seconds 0", "scaling --workers 1 --workers 0"])
