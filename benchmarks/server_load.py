@@ -1,4 +1,4 @@
-"""Run on a cluster's head by cluster.py: every other node pushes changes of `fast`'s size as quickly as it can."""
+"""Run on a cluster's head by cluster.py: every other node pushes changes of `dqn-fast`'s size as quickly as it can."""
 
 import contextlib
 import json
@@ -38,7 +38,7 @@ def head_seconds() -> float:
 
 
 def main() -> None:
-    config = resolve([{"env": "pong", "runtime": "cluster"}])
+    config = resolve([{"env": "pong", "preset": "dqn-fast", "runtime": "cluster"}])
     casting = assemble(config, Task.find(config.env, config.atari), place(config), None).casting
     rules, weights = Rules(config.cluster, config.optimizer, config.horizon, casting.trails, False), casting.parameters
     with connected(sys.argv[1], 0):
