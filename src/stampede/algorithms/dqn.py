@@ -5,6 +5,7 @@ y = Σ_{k<n} γ^k·r_{t+k} + γ^n·max Q(s_{t+n}, ·; θ⁻)        δ = y − Q
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +20,7 @@ from stampede.config.schema import Config
 from stampede.kernels.losses import temporal_difference
 from stampede.networks.engine import KernelEngine
 from stampede.ops.losses import huber, quantile_huber, squared_error
-from stampede.ops.returns import soft_policy
+from stampede.ops.returns import Bellman, soft_policy
 from stampede.replay.buffer import Batch
 from stampede.replay.demos import mixed
 from stampede.util.errors import TrainingError
@@ -42,6 +43,10 @@ class DQNSettings(TargetSettings):
     """How the transitions of an update combine."""
     n_step: Integer = Field(default=1, ge=1, le=32)
     """Rewards in a target."""
+    first_gamma: Decay = 0.98
+    """With `gamma_steps`, γ starts here."""
+    gamma_steps: Whole = 0
+    """If above 0, γ takes this many steps to reach `returns.gamma`, and 1 − γ moves in equal ratios."""
     double: bool = False
     """The network picks the next action and the target network values it."""
     action_gap: Decay = 0.0
@@ -148,9 +153,18 @@ class DQN(Algorithm):
     def _is_warm(self) -> bool:
         return self.replay.added > self.context.config.warmup
 
+    def _annealed_bellman(self) -> Bellman:
+        """A short horizon is learned sooner, and a long one plays better in the end (Schwarzer et al. 2023)."""
+        settings = self.settings
+        if not settings.gamma_steps:
+            return self.bellman
+        progress = min(self.context.steps() / settings.gamma_steps, 1.0)
+        gamma = 1 - (1 - settings.first_gamma) ** (1 - progress) * (1 - self.bellman.gamma) ** progress
+        return replace(self.bellman, gamma=gamma)
+
     def n_step(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Each transition's discounted sum of rewards, and the discount of what follows them."""
-        bellman = self.bellman
+        bellman = self._annealed_bellman()
         rewards = batch.rewards if self._has_bonus else bellman.rewards(batch.rewards)
         sums = rewards @ bellman.gamma ** np.arange(self.settings.n_step)
         return sums, bellman.discounts(batch.terminated) ** batch.lengths

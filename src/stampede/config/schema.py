@@ -42,6 +42,8 @@ class Optimizer(Section):
     """Initial learning rate."""
     final_lr_share: Share = 1.0
     """The rate moves linearly to this share of `lr` at the horizon: 1 is constant, 0 is full decay."""
+    decay_steps: Whole = 0
+    """If above 0, the rate nears that share as 1 ÷ (1 + steps ÷ this) instead, and `weight_decay` falls with it."""
     clip: Weight = 0.0
     """Largest gradient norm; 0 for no limit."""
     weight_decay: Weight = 0.0
@@ -50,6 +52,8 @@ class Optimizer(Section):
     """If above 0, actors and policy files use a moving average of the weights over about this many updates."""
     pool: Integer = Field(default=1, ge=1, le=4096)
     """Gradients, from any workers, averaged into one update. If above 1, it is raised to half the workers."""
+    mirror: Share = 0.0
+    """On Atari, how far a lesson also teaches its left-right mirror image. 1 keeps the network exactly symmetric."""
     epsilon: Positive = 1e-8
     """Keeps the denominator above zero."""
     beta1: Decay = 0.9

@@ -23,7 +23,13 @@ class _AdamScalars(NamedTuple):
 
 
 def learning_rate(settings: Optimizer, steps: int, horizon: int) -> float:
-    return settings.lr * (1 - (1 - settings.final_lr_share) * min(steps / horizon, 1))
+    progress = steps / (steps + settings.decay_steps) if settings.decay_steps else min(steps / horizon, 1)
+    return settings.lr * (1 - (1 - settings.final_lr_share) * progress)
+
+
+def _shrinkage(settings: Optimizer, rate: float) -> float:
+    """The share that weight decay takes from each weight in an update."""
+    return rate * settings.weight_decay * (rate / settings.lr if settings.decay_steps else 1)
 
 
 def clip_scale(settings: Optimizer, norm: float) -> float:
@@ -60,7 +66,7 @@ def fused_step(
     rate: float,
     count: int,
 ) -> None:
-    common = weights, mirror, gradient, mean, square, scale, rate * settings.weight_decay
+    common = weights, mirror, gradient, mean, square, scale, _shrinkage(settings, rate)
     if settings.name == "rmsprop":
         kernels.rmsprop(*common, rate, settings.alpha, *_epsilons(settings))
     else:
@@ -80,7 +86,7 @@ def torch_step(
     if scale != 1:
         gradient.mul_(scale)
     if settings.weight_decay:
-        weights.mul_(1 - rate * settings.weight_decay)
+        weights.mul_(1 - _shrinkage(settings, rate))
     if settings.name == "rmsprop":
         inner, outer = _epsilons(settings)
         variance = square.mul_(settings.alpha).addcmul_(gradient, gradient, value=1 - settings.alpha)
