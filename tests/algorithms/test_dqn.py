@@ -66,6 +66,13 @@ def test_munchausen_targets_by_hand(limit, log_policy):
     assert algorithm.loss(batch).item() == pytest.approx((1 + np.log(4) + 0.9 * log_policy) ** 2 / 2, rel=1e-5)
 
 
+@pytest.mark.parametrize(("gamma_steps", "gamma"), [(0, 0.5), (14, 1 - (0.98 * 0.5) ** 0.5), (3, 0.5)])
+def test_gamma_rises_in_equal_ratios_and_stays(gamma_steps, gamma):
+    """The rollout has played 7 steps."""
+    algorithm, batch = first_step([0.0, 10], [0.0, 0], 0, first_gamma=0.02, gamma_steps=gamma_steps)
+    assert algorithm.targets(batch) == pytest.approx([1 + 10 * gamma])
+
+
 def test_each_actor_can_have_its_own_final_epsilon():
     settings = Exploration(mixture="1:1:0.5:100", per_actor=[0.4, 0.025])
     explorer = Explorer(settings, 1000, range(2, 5), 5, np.random.default_rng(0))

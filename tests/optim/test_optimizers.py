@@ -87,6 +87,16 @@ def test_the_rate_falls_over_the_horizon_and_stays():
     assert [learning_rate(settings, steps, 100) for steps in (0, 50, 100, 900)] == pytest.approx([1, 0.6, 0.2, 0.2])
 
 
+@pytest.mark.parametrize("step", [fused_step, torch_step])
+@pytest.mark.parametrize(("anneals", "kept"), [(False, 0.9), (True, 0.975)])
+def test_weight_decay_can_fall_with_the_rate(step, anneals, kept):
+    weights = np.ones(64, np.float32)
+    vectors = weights, *np.zeros((3, 64), np.float32)
+    vectors = (weights, weights[:0], *vectors[1:]) if step is fused_step else map(torch.from_numpy, vectors)
+    step(Optimizer(lr=1, weight_decay=0.4, anneal_decay=anneals), *vectors, 1.0, 0.25, 1)
+    assert weights == pytest.approx(kept)
+
+
 def test_every_workers_first_and_second_updates_move_the_shared_weights_as_calculated():
     rig = Rig(Delayed, "a3c", {"workers": 2, "optimizer.clip": 2, "optimizer.lr": 0.1})
     learners = [worker.roles[0].learner for worker in rig.workers]

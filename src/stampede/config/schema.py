@@ -42,12 +42,12 @@ class Optimizer(Section):
     """Initial learning rate."""
     final_lr_share: Share = 1.0
     """The rate moves linearly to this share of `lr` at the horizon: 1 is constant, 0 is full decay."""
-    decay_steps: Whole = 0
-    """If above 0, the rate nears that share as 1 ÷ (1 + steps ÷ this) instead, and `weight_decay` falls with it."""
     clip: Weight = 0.0
     """Largest gradient norm; 0 for no limit."""
     weight_decay: Weight = 0.0
     """Each update shrinks the weights by this times the learning rate, as AdamW does."""
+    anneal_decay: bool = False
+    """Whether `weight_decay` itself falls in proportion to the learning rate."""
     average: Whole = 0
     """If above 0, actors and policy files use a moving average of the weights over about this many updates."""
     pool: Integer = Field(default=1, ge=1, le=4096)

@@ -23,13 +23,12 @@ class _AdamScalars(NamedTuple):
 
 
 def learning_rate(settings: Optimizer, steps: int, horizon: int) -> float:
-    progress = steps / (steps + settings.decay_steps) if settings.decay_steps else min(steps / horizon, 1)
-    return settings.lr * (1 - (1 - settings.final_lr_share) * progress)
+    return settings.lr * (1 - (1 - settings.final_lr_share) * min(steps / horizon, 1))
 
 
 def _shrinkage(settings: Optimizer, rate: float) -> float:
     """The share that weight decay takes from each weight in an update."""
-    return rate * settings.weight_decay * (rate / settings.lr if settings.decay_steps else 1)
+    return rate * settings.weight_decay * (rate / settings.lr if settings.anneal_decay else 1)
 
 
 def clip_scale(settings: Optimizer, norm: float) -> float:
