@@ -52,8 +52,6 @@ class Optimizer(Section):
     """If above 0, actors and policy files use a moving average of the weights over about this many updates."""
     pool: Integer = Field(default=1, ge=1, le=4096)
     """Gradients, from any workers, averaged into one update. If above 1, it is raised to half the workers."""
-    mirror: Share = 0.0
-    """On Atari, how far a lesson also teaches its left-right mirror image. 1 keeps the network exactly symmetric."""
     epsilon: Positive = 1e-8
     """Keeps the denominator above zero."""
     beta1: Decay = 0.9

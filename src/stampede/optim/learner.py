@@ -13,7 +13,6 @@ from stampede.kernels import optimizers as kernels
 from stampede.kernels.atomics import observe, publish
 from stampede.kernels.simd import BLOCK
 from stampede.networks.engine import Engine, engine_for
-from stampede.networks.mirror import Mirror
 from stampede.networks.network import Network
 from stampede.optim.copies import SlowCopy
 from stampede.optim.parameters import SharedParameters
@@ -47,7 +46,6 @@ class Learner:
         self.version = -1  # the update count of the private weights
         self.acting: Network = self.network  # picks the actions
         self.target: Network | None = None
-        self.mirror: Mirror | None = None
         self._followers: list[_Follower] = []
 
     def keep(self, slow_copy: SlowCopy, network: Network, leads: bool) -> None:
@@ -109,8 +107,6 @@ class Learner:
         """Take the gradient, and return the factor that clips it."""
         if loss is not None:
             loss.backward()
-        if self.mirror is not None:
-            self.mirror.share_gradients()
         norm = self._gradient_norm()
         if not math.isfinite(norm):
             raise DivergenceError(

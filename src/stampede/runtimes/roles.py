@@ -15,7 +15,6 @@ from stampede.algorithms.role import Role
 from stampede.algorithms.self_imitation import Imitator
 from stampede.envs.process import seed_generators
 from stampede.networks.engine import engine_for, flat_size, frozen
-from stampede.networks.mirror import Mirror
 from stampede.networks.network import Network
 from stampede.networks.transfer import layers_up_to
 from stampede.ops.actions import select_actions
@@ -108,8 +107,6 @@ def _learner(shared: SharedState, trains_on: list[int]) -> Learner:
         kind = functools.partial(PushingLearner, shared.outbox, waits)
     learner = kind(engine, shared.parameters, shared.counters, config.optimizer, config.horizon)
     layers_up_to(network, config.transfer.frozen).requires_grad_(False)
-    if config.optimizer.mirror:
-        learner.mirror = Mirror(network, spec.mirrored_actions, config.optimizer.mirror)
     for slow_copy in spec.slow_copies:
         if trains_on or slow_copy.name == "average":
             learner.keep(slow_copy, _network(spec), leads=0 in trains_on)

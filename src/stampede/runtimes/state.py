@@ -44,7 +44,6 @@ class RunSpec:
     algorithm: type[Algorithm]
     algorithm_settings: Any
     slow_copies: list[SlowCopy]
-    mirrored_actions: list[int]  # empty without `optimizer.mirror`
     teacher: Network | None
     adviser: Network | None
     demos: DemoBuffer | None

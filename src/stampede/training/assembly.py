@@ -14,13 +14,11 @@ from stampede.config.code import Code
 from stampede.config.schema import Config
 from stampede.demos.keys import hold_keys
 from stampede.demos.loading import load_demos
-from stampede.envs.atari import action_names
 from stampede.envs.bookmarks import first_bookmark
 from stampede.envs.process import check_can_be_sent, seed_generators
 from stampede.envs.task import EnvSpec, Task, median_image
 from stampede.evaluation.video import check_can_write
 from stampede.networks.engine import engine_for
-from stampede.networks.mirror import Mirror, can_mirror, mirrored_actions
 from stampede.networks.network import Network
 from stampede.networks.transfer import copy_layers
 from stampede.networks.trunks import ConvolutionalTrunk
@@ -164,27 +162,6 @@ def _demos(
     return demos
 
 
-def _mirror_objection(config: Config, network: Network) -> str | None:
-    if config.atari is None or config.wrappers:
-        return "only an Atari game without wrappers says which actions are left and right"
-    if config.transfer.policy:
-        return "the filters of a stored policy need not come in mirrored pairs"
-    return None if can_mirror(network) else "it needs a built-in trunk of convolutions, and no LSTM, atoms or cosines"
-
-
-def _mirrored(config: Config, task: Task, network: Network, note: Callable[[str], None]) -> tuple[Config, list[int]]:
-    """Make the initial network symmetric, and pair the actions. Where that cannot be, turn the setting off."""
-    if not config.optimizer.mirror:
-        return config, []
-    if objection := _mirror_objection(config, network):
-        note(f"This run does without optimizer.mirror: {objection}.")
-        return config.changed(optimizer=config.optimizer.changed(mirror=0.0)), []
-    assert config.atari is not None
-    actions = mirrored_actions(action_names(task.name, config.atari))
-    Mirror(network, actions, config.optimizer.mirror).symmetrise()
-    return config, actions
-
-
 def assemble(
     config: Config,
     task: Task,
@@ -215,7 +192,6 @@ def assemble(
     background = reference if frames.dtype == np.uint8 else None
     network_spec = network_spec_for(interface, config.network, algorithm.head, background, hooks.network, config.seed)
     initial = engine_for(network_spec.initialised(config.seed), trained=False)
-    config, paired_actions = _mirrored(config, task, initial.network, note)
     if source is not None:
         try:
             copy_layers(source, initial.network, config.transfer)
@@ -233,7 +209,6 @@ def assemble(
         algorithm=algorithm,
         algorithm_settings=settings,
         slow_copies=slow_copies,
-        mirrored_actions=paired_actions,
         teacher=_guide(config.refresher.teacher if config.refresher else "", config, interface, hooks.network),
         adviser=_guide(config.adviser.policy, config, interface, hooks.network),
         demos=_demos(config, algorithm, interface, reference, note),
