@@ -8,7 +8,7 @@ from probes import Catch, Counting, Delayed
 
 from stampede.config.layers import load_preset
 from stampede.networks.engine import engine_for
-from stampede.training.resolve import resolve
+from stampede.training.resolve import resolve, with_algorithm
 
 SMALL = {"runtime": "local", "actors": 2, "rollout": 7, "returns.gamma": 0.5}
 
@@ -273,3 +273,17 @@ def test_a_ratio_that_is_asked_for_holds_on_any_screen():
     usual, asked = (resolve([{"env": "pong", "algorithm": given}]).algorithm for given in ({}, {"update_every": 4}))
     assert usual == load_preset("fast")["algorithm"]
     assert "busy_share" not in asked
+
+
+def test_a_discount_or_a_weight_decay_that_is_asked_for_is_not_annealed():
+    given = {"returns": {"gamma": 0.9}, "optimizer": {"weight_decay": 0.1}}
+    usual, asked = (with_algorithm(resolve([{"env": "pong"}, layer]))[0] for layer in ({}, given))
+    assert usual.algorithm["gamma_steps"]
+    assert usual.optimizer.anneal_decay
+    assert not asked.algorithm["gamma_steps"]
+    assert not asked.optimizer.anneal_decay
+
+
+def test_fast_takes_hubers_loss_for_quantiles():
+    config = with_algorithm(resolve([{"env": "pong", "network": {"quantiles": 8}}]))[0]
+    assert config.algorithm["loss"] == "huber"
