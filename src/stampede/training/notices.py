@@ -6,7 +6,6 @@ from stampede.config.schema import Config
 from stampede.config.variant import short_name
 from stampede.envs.spaces import Encoding
 from stampede.networks.geometry import visible_size
-from stampede.networks.layers import Convolution
 from stampede.networks.network import Network
 from stampede.networks.trunks import ConvolutionalTrunk
 from stampede.runtimes.state import RunSpec
@@ -43,7 +42,7 @@ def _network_chosen(spec: RunSpec, network: Network) -> str:
 def _unseen_margins(network: Network) -> list[str]:
     if not isinstance(network.trunk, ConvolutionalTrunk):
         return []
-    layers = [layer.geometry for layer in network.trunk.convolutions if isinstance(layer, Convolution)]
+    layers = network.trunk.geometries
     height = layers[0].height
     width = layers[0].width
     rows, columns = visible_size(layers)
