@@ -6,6 +6,7 @@ import torch
 from harness import Rig
 from probes import Catch, Counting, Delayed
 
+from stampede import InputError
 from stampede.config.layers import load_preset
 from stampede.networks.engine import engine_for
 from stampede.training.resolve import resolve, with_algorithm
@@ -282,6 +283,19 @@ def test_a_discount_or_a_weight_decay_that_is_asked_for_is_not_annealed():
     assert usual.optimizer.anneal_decay
     assert not asked.algorithm["gamma_steps"]
     assert not asked.optimizer.anneal_decay
+
+
+def test_a_gap_or_a_target_interval_that_is_asked_for_is_kept():
+    layers = {}, {"algorithm": {"action_gap": 0, "target_every": 500}}, {"env": "CartPole-v1"}
+    found = [with_algorithm(resolve([{"env": "pong", **layer}]))[0].algorithm for layer in layers]
+    assert [(each["gap_steps"] > 0, each["target_span"] > 1) for each in found] == [(1, 1), (0, 0), (0, 0)]
+
+
+def test_a_discount_cannot_be_annealed_to_1():
+    given = {"env": "pong", "returns": {"gamma": 1}}
+    assert with_algorithm(resolve([given]))[0].returns.gamma == 1
+    with pytest.raises(InputError, match="gamma_steps=0"):
+        with_algorithm(resolve([given, {"algorithm": {"gamma_steps": 100}}]))
 
 
 def test_fast_takes_hubers_loss_for_quantiles():

@@ -73,6 +73,14 @@ def test_gamma_rises_in_equal_ratios_and_stays(gamma_steps, gamma):
     assert algorithm.targets(batch) == pytest.approx([1 + 10 * gamma])
 
 
+@pytest.mark.parametrize(("gap_steps", "alpha"), [(0, 0.9), (14, 0.8), (3, 0.9)])
+def test_the_action_gap_rises_in_equal_ratios_and_stays(gap_steps, alpha):
+    """After 7 of 14 steps, 1 − α is √(0.4·0.1). The action is 10 below the best, so δ = 1 − 10α."""
+    settings = {"first_gap": 0.6, "action_gap": 0.9, "gap_steps": gap_steps, "loss": "squared"}
+    algorithm, batch = first_step([0.0, 0], [0.0, 10], 0, **settings)
+    assert algorithm.loss(batch).item() == pytest.approx((1 - 10 * alpha) ** 2 / 2)
+
+
 def test_each_actor_can_have_its_own_final_epsilon():
     settings = Exploration(mixture="1:1:0.5:100", per_actor=[0.4, 0.025])
     explorer = Explorer(settings, 1000, range(2, 5), 5, np.random.default_rng(0))

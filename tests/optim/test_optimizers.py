@@ -158,6 +158,19 @@ def test_actors_play_a_moving_average_of_the_weights():
     assert other.network.value.bias.item() < other.acting.value.bias.item() == pytest.approx(average[at])
 
 
+def test_a_target_with_a_span_moves_less_as_the_run_goes_on_and_makes_up_for_missed_moves():
+    rig = Rig(Delayed, "async-q", {"actors": 1, "algorithm": {"target_every": 10, "target_span": 4}})
+    learner = rig.workers[0].roles[0].learner
+    rig.parameters["weights"][:] = 1
+    # Spans of 2 + number/200, up to 4. The last move stands for two: 1 − (¾)².
+    for before, number, share in (0, 1, 1 / 2.005), (199, 200, 1 / 3), (999, 1000, 1 / 4), (1000, 1002, 7 / 16):
+        rig.parameters["target"][:] = 0
+        rig.parameters["target_number"][0] = before
+        rig.counters.add_steps(10 * number - rig.counters.steps)
+        learner.pull()
+        assert learner.target.scores.bias.tolist() == pytest.approx([share] * learner.target.actions)
+
+
 def test_an_on_policy_algorithm_refuses_an_average():
     with pytest.raises(InputError, match=r"optimizer\.average=0"):
         Rig(Delayed, "a3c", {"optimizer.average": 10})

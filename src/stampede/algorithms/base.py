@@ -31,6 +31,8 @@ class TargetSettings(Section):
     """Interval between copies of the weights into the target network."""
     target_unit: Literal["steps", "updates"] = "steps"
     """What that interval counts, summed over workers."""
+    target_span: Count = 1
+    """If above 1, each copy is mixed into a moving average, whose span grows with the run up to this many intervals."""
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,10 @@ class DQNSettings(TargetSettings):
     """The network picks the next action and the target network values it."""
     action_gap: Decay = 0.0
     """α of advantage learning (Bellemare et al. 2016): y falls by α·(max Q(s, ·) − Q(s, a))."""
+    first_gap: Decay = 0.5
+    """With `gap_steps`, α starts here."""
+    gap_steps: Whole = 0
+    """If above 0, α takes this many steps to reach `action_gap`, and 1 − α moves in equal ratios."""
     temperature: Weight = 0.0
     """τ of Munchausen targets (Vieillard et al. 2020): each max Q becomes τ·ln Σ exp(Q/τ). `action_gap` is their α."""
     gap_limit: Weight = 0.0
@@ -88,6 +92,8 @@ class DQN(Algorithm):
     def objection(cls, settings: Any, config: Config) -> str | None:
         if config.network.lstm:
             return "replay holds no recurrent state; set network.lstm=0"
+        if settings.gamma_steps and config.returns.gamma == 1:
+            return "1 − γ cannot fall to 0 in equal ratios; set algorithm.gamma_steps=0, or returns.gamma below 1"
         return cls._network_objection(settings, config)
 
     @classmethod
@@ -153,13 +159,19 @@ class DQN(Algorithm):
     def _is_warm(self) -> bool:
         return self.replay.added > self.context.config.warmup
 
+    def _annealed(self, first: float, final: float, steps: int) -> float:
+        """For γ and α, whose effect is a factor of 1 ÷ (1 − x). That factor moves in equal ratios."""
+        if not steps:
+            return final
+        progress = min(self.context.steps() / steps, 1.0)
+        return 1 - (1 - first) ** (1 - progress) * (1 - final) ** progress
+
     def _annealed_bellman(self) -> Bellman:
         """A short horizon is learned sooner, and a long one plays better in the end (Schwarzer et al. 2023)."""
         settings = self.settings
         if not settings.gamma_steps:
             return self.bellman
-        progress = min(self.context.steps() / settings.gamma_steps, 1.0)
-        gamma = 1 - (1 - settings.first_gamma) ** (1 - progress) * (1 - self.bellman.gamma) ** progress
+        gamma = self._annealed(settings.first_gamma, self.bellman.gamma, settings.gamma_steps)
         return replace(self.bellman, gamma=gamma)
 
     def n_step(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
@@ -231,10 +243,10 @@ class DQN(Algorithm):
             raise TrainingError(f"targets(batch) returned shape {np.shape(targets)} for {len(rows)} transitions.")
         targets = np.ascontiguousarray(targets, np.float32).reshape(len(rows), -1)
         q = _mean(outputs)
-        if settings.action_gap:
+        if alpha := self._annealed(settings.first_gap, settings.action_gap, settings.gap_steps):
             gaps = soft_policy(q, settings.temperature)[1] if settings.temperature else q - q.max(1, keepdims=True)
             gaps = np.maximum(gaps[rows, batch.actions], -(settings.gap_limit or math.inf))
-            targets = targets + settings.action_gap * gaps[:, None]
+            targets = targets + alpha * gaps[:, None]
         errors = np.abs(_mean(targets) - q[rows, batch.actions])
         self.replay.prioritise(batch, errors)
         self.record("td_error", float(errors.sum()) / len(rows))

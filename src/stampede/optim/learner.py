@@ -14,7 +14,7 @@ from stampede.kernels.atomics import observe, publish
 from stampede.kernels.simd import BLOCK
 from stampede.networks.engine import Engine, engine_for
 from stampede.networks.network import Network
-from stampede.optim.copies import SlowCopy
+from stampede.optim.copies import SlowCopy, catch_up_share
 from stampede.optim.parameters import SharedParameters
 from stampede.optim.step import clip_scale, fused_step, learning_rate, torch_step
 from stampede.util.counters import Counters
@@ -135,7 +135,8 @@ class Learner:
             if due > shared_number[0]:
                 self.publish()
                 weights = torch.from_numpy(self.shared["weights"])
-                torch.from_numpy(self.shared[slow_copy.name]).lerp_(weights, slow_copy.share(due))
+                share = catch_up_share(slow_copy, shared_number[0], due)
+                torch.from_numpy(self.shared[slow_copy.name]).lerp_(weights, share)
                 publish(shared_number, 0, due)
             number = observe(shared_number, 0)
             if number != follower.number:

@@ -199,7 +199,8 @@ def assemble(
             raise InputError(f"Cannot start from '{config.transfer.policy}'. {error}") from None
     slow_copies: list[SlowCopy] = [WeightAverage(config.optimizer.average)] if config.optimizer.average else []
     if isinstance(settings, TargetSettings) and settings.target_every > 0:
-        slow_copies.append(TargetNetwork(settings.target_every, settings.target_unit, config.warmup))
+        target = TargetNetwork(settings.target_every, settings.target_unit, config.warmup, settings.target_span)
+        slow_copies.append(target)
     layout = interface.frame_format(reference)
     spec = RunSpec(
         config=config,

@@ -9,7 +9,7 @@ import numpy as np
 
 from stampede.config.schema import Cluster, Optimizer
 from stampede.kernels.simd import BLOCK
-from stampede.optim.copies import SlowCopy
+from stampede.optim.copies import SlowCopy, catch_up_share
 from stampede.optim.step import fused_step, learning_rate
 
 Vectors = dict[str, np.ndarray]  # as `SharedParameters.state` gives them
@@ -137,7 +137,7 @@ class Shard:
         copy = self._vectors[slow_copy.name]
         number = self._vectors[f"{slow_copy.name}_number"]
         if due > number[0]:
-            share = 1 - (1 - slow_copy.share(due)) ** int(due - number[0])
+            share = catch_up_share(slow_copy, number[0], due)
             gap = np.subtract(self._vectors["weights"], copy, out=self._scratch)
             copy += np.multiply(gap, np.float32(share), out=gap)
             number[0] = due
