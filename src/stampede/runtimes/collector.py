@@ -14,6 +14,7 @@ from stampede.envs.vector import Driver
 from stampede.frames import Frames
 from stampede.networks.engine import frozen
 from stampede.ops.actions import Explorer
+from stampede.runtimes import liveness
 from stampede.runtimes.base import Stream
 from stampede.runtimes.state import SharedState
 from stampede.runtimes.worker import Games, Notice, Send
@@ -39,6 +40,7 @@ class RolloutCollector:
         self._explorer = Explorer(config.exploration, config.horizon, self._numbers, config.actors, random)
         self._firsts = np.ones(len(self._numbers), np.bool_)
         self._reports_q = spec.algorithm.head == "q"
+        self._liveness = liveness.LivenessCheck() if self._first_actor == 0 else None
         self._adviser = None
         if spec.adviser is not None:
             noop = spec.interface.actions.index(0) if 0 in spec.interface.actions else None
@@ -70,6 +72,8 @@ class RolloutCollector:
         rollout = self._rollout
         driver = self._driver
         t = self._time
+        if self._liveness and self._liveness.should_warn(driver.frames, scores, version):
+            self._send(Notice(liveness.WARNING))
         actions, rollout.log_probabilities[t] = self._choose(scores, self._epsilons)
         if self._adviser:
             self._adviser.advise(driver.frames, scores, actions, rollout.log_probabilities[t])
