@@ -6,10 +6,11 @@ Start it once for each core to run screens side by side; a final run waits until
 """
 
 import argparse
-import csv
+import functools
 import hashlib
 import json
 import math
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,11 +25,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import portalocker
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from support.command import check_ray_stays_here
+from support.agents import PEER, agent_for
 from support.emulator import STEPS_IN_A_REFERENCE_MINUTE, BareGame, bare_speed
 from support.provenance import RESULTS, commit, machine
 
-import stampede
 from stampede import InputError
 from stampede.evaluation.suites import WEIGHTS as SUITES
 from stampede.util.machine import usable_cores
@@ -38,9 +38,7 @@ CURVE_POINTS = 20
 RECIPE_KEYS = "recipe", "preset", "settings", "mode", "budget"
 JOB_KEYS = *RECIPE_KEYS, "game", "seed"
 _FIXED_SETTINGS = {"env", "preset", "seed", "steps", "seconds", "until_score", "atari.protocol"}
-_STEPS_BETWEEN_CHECKS = 2000
 _PROBE_SECONDS = 0.03
-_NO_TIME_LIMIT = 1e8  # without any budget, the preset's own would end the run
 
 Row = dict[str, Any]
 
@@ -96,6 +94,10 @@ class Entry(BaseModel):
         fixed = _FIXED_SETTINGS | ({"runtime", "workers"} if self.mode == "screen" else set())
         if clashes := sorted(fixed & {key.lower() for key in settings}):
             raise InputError(f"The suite decides '{clashes[0]}'; remove it from the settings of '{self.recipe}'.")
+        if self.preset == PEER and (settings or self.mode == "screen"):
+            raise InputError(
+                f"'{PEER}' keeps RL Zoo's settings and uses every core; give it a final run and no settings."
+            )
         names = [self.games] if isinstance(self.games, str) else self.games
         games = dict.fromkeys(game for name in names for game in SUITES.get(name, [name]))
         for game in games:
@@ -167,20 +169,6 @@ class ProcessorClock:
         return self._minutes
 
 
-def _train(job: Row, folder: Path, **options: Any) -> Any:
-    options |= {"runtime": "local"} if job["mode"] == "screen" else {}
-    return stampede.train(
-        job["game"],
-        preset=job["preset"],
-        settings={"log.every": _STEPS_BETWEEN_CHECKS, **job["settings"]},
-        protocol="dopamine",
-        seed=job["seed"],
-        out=folder / "run",
-        progress=False,
-        **options,
-    )
-
-
 def _play(job: Row, folder: Path, started_at: float, bare: float | None) -> Row:
     """Train in this process, which must be fresh so that start-up counts."""
     if bare is None:
@@ -194,25 +182,17 @@ def _play(job: Row, folder: Path, started_at: float, bare: float | None) -> Row:
     steps = [0]
     minutes = [0.0]
 
-    def is_spent(metrics: Row) -> bool:
-        steps.append(metrics["steps"])
+    def is_spent(steps_so_far: int) -> bool:
+        steps.append(steps_so_far)
         minutes.append(clock())
         return minutes[-1] >= job["budget"]
 
-    run = _train(job, folder, seconds=_NO_TIME_LIMIT, callback=is_spent)
-    if run.stopped_by != "callback":
-        raise InputError(f"The run was stopped by '{run.stopped_by}' after {minutes[-1]:.2f} reference minutes.")
-    with (run.path / "games.csv").open() as file:
-        games = [
-            (float(np.interp(int(game["steps"]), steps, minutes)), float(game["score"]))
-            for game in csv.DictReader(file)
-        ]
+    facts, ended = agent_for(job, folder).train(is_spent)
+    games = [(float(np.interp(step, steps, minutes)), score) for step, score in ended]
     return {
-        "protocol": run.protocol,
+        **facts,
         "minutes": minutes[-1],
         "seconds": time.time() - started_at,
-        "steps": run.steps,
-        "updates": run.updates,
         "curve": training_curve(games, minutes[-1]),
         "second_half": second_half(games, minutes[-1]),
     }
@@ -222,13 +202,11 @@ def _stage(request: Row) -> Row:
     job = request["job"]
     folder = Path(request["folder"])
     if request["stage"] == "compile":
-        if job["mode"] == "final":
-            check_ray_stays_here(job["preset"], job["settings"])
-        _train(job, folder / "compile", steps=1)
+        agent_for(job, folder / "compile").prepare()
         return {}
     if request["stage"] == "evaluate":
-        return {"evaluation": stampede.evaluate(folder / "run", EVALUATION_GAMES, workers=0, seed=job["seed"]).mean}
-    return _play(job, folder, request["started_at"], request["bare"])
+        return {"evaluation": agent_for(job, folder / "run").evaluate(EVALUATION_GAMES)}
+    return _play(job, folder / "run", request["started_at"], request["bare"])
 
 
 def _in_a_process(stage: str, job: Row, folder: str, bare: float | None = None) -> Row:
@@ -237,20 +215,33 @@ def _in_a_process(stage: str, job: Row, folder: str, bare: float | None = None) 
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def measure(job: Row) -> Row:
+def _screen(job: Row, folder: str) -> Row:
+    row = _in_a_process("play", job, folder)
+    return {**row, "evaluation": None, "hns": hns_of(job["game"], row["second_half"])}
+
+
+def _final(job: Row, folder: str) -> Row:
+    seconds = min(10, 3 * job["budget"])
+    before = bare_speed("pong", seconds, usable_cores())
+    row = _in_a_process("play", job, folder, before)
+    # The first figure sets the budget. The second shows whether the machine's speed held.
+    row["bare_steps_per_second"] = [before, bare_speed("pong", seconds, usable_cores())]
+    row |= _in_a_process("evaluate", job, folder)
+    return {**row, "hns": hns_of(job["game"], row["evaluation"])}
+
+
+def measure(job: Row, runs: Path | None = None) -> Row:
+    """With `runs`, the run is kept in a new folder there."""
     row = {**job, "commit": commit(), "machine": machine()}
+    if runs is not None:
+        runs.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         _in_a_process("compile", job, folder)
-        if job["mode"] == "screen":
-            row |= _in_a_process("play", job, folder)
-            return {**row, "evaluation": None, "hns": hns_of(job["game"], row["second_half"])}
-        seconds = min(10, 3 * job["budget"])
-        before = bare_speed("pong", seconds, usable_cores())
-        row |= _in_a_process("play", job, folder, before)
-        # The first figure sets the budget. The second shows whether the machine's speed held.
-        row["bare_steps_per_second"] = [before, bare_speed("pong", seconds, usable_cores())]
-        row |= _in_a_process("evaluate", job, folder)
-    return {**row, "hns": hns_of(job["game"], row["evaluation"])}
+        row |= _screen(job, folder) if job["mode"] == "screen" else _final(job, folder)
+        if runs is not None:
+            kept = tempfile.mkdtemp(prefix=f"{job['game']}-{job['seed']}-", dir=runs)
+            shutil.copytree(Path(folder, "run"), kept, dirs_exist_ok=True)
+    return row
 
 
 def run_queue(queue: Path, results: Path, measure: Callable[[Row], Row] = measure) -> list[str]:
@@ -352,6 +343,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True, metavar="{run,report}")
     running = commands.add_parser("run", help="work through a queue")
     running.add_argument("queue", type=Path, nargs="?", default=Path(__file__).with_name("queue.toml"))
+    running.add_argument("--runs", type=Path, help="keep the runs in this folder")
     reporting = commands.add_parser("report", help="print each recipe's scores")
     reporting.add_argument("--json", action="store_true")
     for command in running, reporting:
@@ -361,7 +353,7 @@ def main() -> None:
     if options.command == "stage":
         print(json.dumps(_stage(options.request)))
     elif options.command == "run":
-        if failed := run_queue(options.queue, options.results):
+        if failed := run_queue(options.queue, options.results, functools.partial(measure, runs=options.runs)):
             raise SystemExit("These jobs failed, and the next run tries them again:\n" + "\n".join(failed))
     elif not options.results.is_file():
         raise InputError(f"There are no results in '{options.results}'. Run a queue first.")

@@ -1,3 +1,4 @@
+import functools
 import importlib
 import json
 import runpy
@@ -9,13 +10,14 @@ from types import SimpleNamespace
 import pytest
 from harness import ROOT
 
-from stampede import InputError
+from stampede import InputError, load_policy
+from stampede.config.atari import PROTOCOLS
 
 sys.path.append(str(ROOT / "benchmarks"))
 import compare
 import reproductions
 import suite
-from support import command
+from support import agents, command
 
 WRITER = runpy.run_path(str(ROOT / "docs" / "write_benchmarks.py"))
 
@@ -146,6 +148,7 @@ def test_two_queues_share_the_jobs(queue, results):
         ("minutes = 2", "minutes = 0", "minutes"),
         ("settings", "setings", "setings"),
         ("returns = { gamma = 0.9 }", "workers = 2", "decides 'workers'"),
+        ("minutes = 2", 'minutes = 2\npreset = "sb3-ppo"', "no settings"),
     ],
 )
 def test_a_bad_queue_is_refused(queue, old, new, message):
@@ -159,12 +162,30 @@ def test_a_screen_trains_until_its_budget_is_spent(queue, results):
     queue.write_text(
         f'job = [{{ recipe = "a", mode = "screen", minutes = 1e-6, games = "pong", settings = {settings} }}]'
     )
-    assert suite.run_queue(queue, results) == []
+    kept = results.parent / "runs"
+    assert suite.run_queue(queue, results, functools.partial(suite.measure, runs=kept)) == []
     row = json.loads(results.read_text())
+    assert [load_policy(run).card.steps for run in kept.iterdir()] == [row["steps"]]
     assert row["protocol"] == "dopamine+frame_cap=200"
     assert 200 <= row["steps"] < 400
     assert sum(games for _, _, games in row["curve"]) == row["steps"] // 50
     assert row["hns"] == pytest.approx(100 * (row["second_half"] + 20.7) / (14.6 + 20.7))
+
+
+def test_the_peer_plays_by_the_same_rules_and_is_scored_with_what_it_learned(tmp_path, monkeypatch):
+    monkeypatch.setattr("support.sb3_peer.usable_cores", lambda: 1)
+    monkeypatch.setitem(PROTOCOLS["dopamine"], "frame_cap", 40)
+    job = {"preset": "sb3-ppo", "game": "pong", "seed": 1}
+    trained = agents.agent_for(job, tmp_path / "run")
+    console = trained._model.env.get_attr("ale")[0]
+    assert (console.getFloat("repeat_action_probability"), console.getInt("frame_skip")) == (0.25, 1)
+    trained._model.policy.action_net.bias.data.fill_(7)
+    facts, games = trained.train(lambda steps: steps >= 80)
+    assert facts["steps"] == 80
+    assert games == [(64, 0)] * 8  # of ten steps, two press FIRE
+    scored = agents.agent_for(job, tmp_path / "run")
+    assert scored.evaluate(2) == 0
+    assert (scored._model.policy.action_net.bias == 7).all()
 
 
 def test_the_page_is_current_and_shows_every_result():
@@ -221,3 +242,15 @@ def test_a_reproduction_is_what_its_command_trains_and_is_recorded_once(tmp_path
     assert (row["name"], row["steps"], len(row["curve"])) == ("tiny", 200, 3)
     assert command.stampede(*shlex.split(row["command"])[1:], "--out", tmp_path / "typed")["score"] == row["last_games"]
     assert (tmp_path / "typed" / "config.toml").read_text() == (tmp_path / "tiny-3" / "config.toml").read_text()
+
+
+def test_a_reproduction_that_reached_its_score_trains_no_further(tmp_path, monkeypatch):
+    monkeypatch.setattr(reproductions, "EVALUATION_GAMES", 2)
+    settings = ("runtime", "local"), ("actors", 1), ("atari.frame_cap", 200)
+    plan = reproductions.Reproduction("a3c", "pong", "5000", -21, settings=settings)
+    results = tmp_path / "rows.jsonl"
+    reproductions.reproduce("tiny", plan, tmp_path, results)
+    (first,) = reproductions.read_rows(results)
+    reproductions.reproduce("tiny", plan, tmp_path, results)
+    assert first["steps"] < 5000
+    assert reproductions.read_rows(results) == [first]
