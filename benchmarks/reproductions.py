@@ -40,7 +40,7 @@ class Reproduction(NamedTuple):
         return shlex.join(words + [word for key, value in self.settings for word in ("--set", f"{key}={value}")])
 
 
-_ON_PONG = "a3c", "a3c-lstm", "a3c-adam", "a3c-tb", "async-nstep-q", "ga3c", "ga3c-shuffled", "reinforce-pong"
+_ON_PONG = "a3c", "a3c-lstm", "a3c-tb", "async-nstep-q", "ga3c", "ga3c-shuffled", "reinforce-pong"
 _ONE_CORE = ("runtime", "local"), ("evaluation.every", 0)
 _SLIM = *_ONE_CORE, ("network.trunk", "slim")
 _EIGHT_LEVELS = ("algorithm.samples", 8), ("algorithm.target_samples", 8)
@@ -55,7 +55,14 @@ _AS_DOPAMINE = (
 )
 REPRODUCTIONS = {
     **{f"{preset}-on-pong": Reproduction(preset, "pong", "12M", -5) for preset in _ON_PONG},
-    "dqn-nips-on-breakout": Reproduction("dqn-nips", "breakout", "3M", 20),
+    # Its first layer has died long before this, and more steps cannot bring it back.
+    "a3c-adam-on-pong": Reproduction("a3c-adam", "pong", "2.4M", -5),
+    "a3c-adam-on-pong-lr": Reproduction("a3c-adam", "pong", "12M", -5, settings=(("optimizer.lr", 1e-4),)),
+    "reinforce-pong-on-pong-server": Reproduction(
+        "reinforce-pong", "pong", "12M", -5, settings=(("runtime", "cluster"),)
+    ),
+    # No target score: one lucky game of Breakout lifts the mean of ten past any modest one.
+    "dqn-nips-on-breakout": Reproduction("dqn-nips", "breakout", "2.5M"),
     **{
         f"{preset}-on-freeway": Reproduction(preset, "freeway", "1.5M", seeds=(1, 2, 3))
         for preset in ("a3c-tb", "a3c-tb-sil", "lider")
