@@ -175,6 +175,15 @@ def markdown(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in [headings, ["---"] * len(headings), *lines])
 
 
+def read_rows(file: str) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in (RESULTS / file).read_text(encoding="utf-8").splitlines()]
+
+
+def provenance(rows: Sequence[dict[str, Any]]) -> str:
+    machines, commits = (", ".join(dict.fromkeys(row[key] for row in rows)) for key in ("machine", "commit"))
+    return f"{machines}; commit {commits}"
+
+
 def table(name: str, result: dict[str, Any]) -> str:
     columns = TABLES[name]
     rows = result["rows"]

@@ -11,10 +11,11 @@ from stampede.config.layers import preset_names
 PAGES = {page: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 
 
-@pytest.mark.parametrize("name", ["settings", "reproductions"])
-def test_a_written_page_is_current(name, monkeypatch):
+@pytest.mark.parametrize("script", sorted(path.name for path in (ROOT / "docs").glob("write_*.py")))
+def test_a_written_page_is_current(script, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "docs")
-    assert runpy.run_path(str(ROOT / "docs" / f"write_{name}.py"))["page"]() == PAGES[ROOT / "docs" / f"{name}.md"]
+    names = runpy.run_path(str(ROOT / "docs" / script))
+    assert names["page"]() == PAGES[names["PAGE"]]
 
 
 def test_every_preset_and_public_name_is_described():

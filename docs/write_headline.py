@@ -1,0 +1,101 @@
+"""Writes the ten-minute table of benchmarks.md and the README's figure: python docs/write_headline.py"""
+
+import re
+from statistics import median
+from typing import Any
+
+import numpy as np
+from write_benchmarks import PAGE, cell, markdown, provenance, read_rows
+
+from stampede.evaluation import published
+from stampede.evaluation.scores import human_normalised
+from stampede.evaluation.suites import WEIGHTS, suite_score
+from stampede.viz.canvas import Target, drawing, method_style, published_style
+from stampede.viz.curves import Curve, across_seeds
+
+ROWS = "suite.jsonl"
+FIGURE = PAGE.parent / "images" / "atari-3.png"
+MINUTES = 10
+GAMES = list(WEIGHTS["atari-3"])
+RECIPES = {"fast": "`fast`", "sb3-ppo": "Stable-Baselines3's PPO"}
+PUBLISHED = ("DQN", 50_000_000), ("IQN", 2_500_000), ("IQN", 1_000_000), ("DQN", 1_000_000)
+_BLOCK = re.compile(r"<!-- headline -->\n.*?<!-- end -->", re.DOTALL)
+
+Row = dict[str, Any]
+Seeds = dict[int, list[Row]]  # each seed's rows, in the order of GAMES
+
+
+def seeds_of(recipe: str, rows: list[Row]) -> Seeds:
+    """The seeds that have a final run in every game."""
+    wanted = recipe, "final", MINUTES
+    runs = {(row["seed"], row["game"]): row for row in rows if (row["recipe"], row["mode"], row["budget"]) == wanted}
+    seeds = sorted({seed for seed, _ in runs if all((seed, game) in runs for game in GAMES)})
+    return {seed: [runs[seed, game] for game in GAMES] for seed in seeds}
+
+
+def _atari_3(scores: list[float]) -> float:
+    shares = [np.array([human_normalised(game, score)]) for game, score in zip(GAMES, scores, strict=True)]
+    return 100 * float(suite_score("atari-3", shares))
+
+
+def _line(agent: str, steps: str, scores: list[float]) -> list[str]:
+    return [agent, steps, *(cell(score, ",.0f") for score in scores), cell(_atari_3(scores), ".0f")]
+
+
+def _our_lines(name: str, seeds: Seeds) -> list[list[str]]:
+    scores = {seed: [row["evaluation"] for row in rows] for seed, rows in seeds.items()}
+    lines = []
+    for seed, rows in seeds.items():
+        steps = [row["steps"] / 1e6 for row in rows]
+        lines.append(_line(f"{name}, seed {seed}", f"{min(steps):.2f}M to {max(steps):.2f}M", scores[seed]))
+    if len(seeds) > 1:
+        lines.append([f"{name}, median", "", *[""] * len(GAMES), cell(median(map(_atari_3, scores.values())), ".0f")])
+    return lines
+
+
+def results(rows: list[Row]) -> str:
+    recipes = {name: seeds_of(recipe, rows) for recipe, name in RECIPES.items()}
+    lines = [line for name, seeds in recipes.items() for line in _our_lines(name, seeds)]
+    for agent, steps in PUBLISHED:
+        scores = [published.score_at(agent, game, steps) for game in GAMES]
+        lines.append(_line(published.label(agent), f"{steps / 1e6:g}M", scores))
+    table = markdown(["Agent", "Steps", *(cell(game, "code") for game in GAMES), "Atari-3"], lines)
+    shown = [row for seeds in recipes.values() for each in seeds.values() for row in each]
+    minutes = [row["seconds"] / 60 for row in shown]
+    clock = f"a run took {min(minutes):.0f} to {max(minutes):.0f} minutes by the clock"
+    return f"{table}\n*{provenance(shown)}; {clock}.* `suite.py run benchmarks/queue.toml`\n"
+
+
+def page() -> str:
+    block = f"<!-- headline -->\n\n{results(read_rows(ROWS))}\n<!-- end -->"
+    return _BLOCK.sub(lambda _: block, PAGE.read_text(encoding="utf-8"))
+
+
+def _draw_recipe(axes: Any, runs: list[Row], style: dict[str, Any]) -> Any:
+    minutes, scores = across_seeds([Curve(*np.array(run["curve"]).T[:2]) for run in runs])
+    axes.fill_between(minutes, scores.min(0), scores.max(0), color=style["color"], alpha=0.18, linewidth=0)
+    axes.scatter([MINUTES] * len(runs), [run["evaluation"] for run in runs], color=style["color"], zorder=3)
+    return axes.plot(minutes, scores.mean(0), linewidth=2, **style)[0]
+
+
+def write_figure(rows: list[Row]) -> None:
+    with drawing(Target(FIGURE, "png"), 11, 3.4) as canvas:
+        for place, (game, axes) in enumerate(zip(GAMES, canvas.figure.subplots(1, len(GAMES)), strict=True)):
+            for index, (recipe, name) in enumerate(RECIPES.items()):
+                if runs := [each[place] for each in seeds_of(recipe, rows).values()]:
+                    label = f"{name.strip('`')} ({len(runs)} seed{'s' * (len(runs) > 1)})"
+                    canvas.lines[label] = _draw_recipe(axes, runs, method_style(index))
+            for index, (agent, steps) in enumerate(PUBLISHED):
+                line = axes.axhline(published.score_at(agent, game, steps), **published_style(index))
+                canvas.lines[f"{agent} after {steps / 1e6:g}M steps"] = line
+            axes.set(title=game, xlabel="reference minutes", ylabel="" if place else "score")
+            axes.set(xlim=(0, None), ylim=(0, None))
+            axes.yaxis.set_major_formatter("{x:,g}")
+        canvas.legend_title = (
+            "Curves are training scores, dots are 30 evaluation games, and dashes are published agents."
+        )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
+    write_figure(read_rows(ROWS))
