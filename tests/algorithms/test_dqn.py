@@ -88,6 +88,10 @@ def test_each_actor_can_have_its_own_final_epsilon():
     assert explorer.epsilons(50) == pytest.approx([0.55, 0.525, 0.5125])
 
 
+# Some actions start below a probability of 0.3, and the entropy's gradient is too large to miss.
+LOPSIDED = {"network.init": "orthogonal", "network.head_gain": 3, "algorithm.entropy_weight": 1}
+
+
 @pytest.mark.parametrize(
     ("preset", "settings"),
     [
@@ -97,6 +101,13 @@ def test_each_actor_can_have_its_own_final_epsilon():
         ("dqn-fast", {"network.quantiles": 3, "network.path": "dense"}),
         ("a3c", {}),
         ("a2c", {"network.trunk": "nips", "network.head_gain": 30}),
+        ("ga3c", {**LOPSIDED, "algorithm.probability_floor": 0.3}),
+        ("ga3c", {**LOPSIDED, "algorithm.probability_floor": 0, "algorithm.probability_offset": 0.1}),
+        ("ga3c", {**LOPSIDED, "algorithm.probability_floor": 0.3, "algorithm.probability_offset": 0.1}),
+        ("ga3c-shuffled", {"algorithm.pool": 20, "algorithm.batch": 8}),
+        ("async-q", {}),
+        ("async-nstep-q", {"algorithm.reduction": "mean", "algorithm.actors_per_update": 0, "network.dueling": True}),
+        ("async-sarsa", {"network.path": "dense"}),
     ],
     ids=str,
 )

@@ -4,6 +4,7 @@ L_t = −A_t·log π(a_t|s_t) + c·(G_t − V(s_t))² − β·H_t        A_t = s
 """
 
 from collections.abc import Iterator
+from itertools import starmap
 from typing import ClassVar
 
 import numpy as np
@@ -12,8 +13,8 @@ from torch import Tensor
 from stampede.algorithms.base import Algorithm, Reduction, reduce
 from stampede.algorithms.rollout import Rollout
 from stampede.config.base import Section, Share, Weight, Whole
+from stampede.frames import Observations
 from stampede.kernels import losses as kernels
-from stampede.networks.engine import KernelEngine
 from stampede.networks.network import Outputs
 from stampede.ops.losses import squared_error
 
@@ -50,28 +51,23 @@ class ActorCritic(Algorithm):
         return self.returns(rollout, rollout.next_values(rollout.values, self.value_of), self.settings.gae_lambda)
 
     def updates(self, rollout: Rollout | None) -> Iterator[Tensor | None]:
-        is_plain = not (self.network.state_size or self.settings.probability_floor or self.settings.probability_offset)
-        is_compiled = is_plain and self.network.has_kernel_heads and isinstance(self.network.engine, KernelEngine)
-        if rollout is None or not is_compiled or self._overrides(ActorCritic, "losses", "loss"):
+        if rollout is None or not self._suits_kernels(ActorCritic, "losses", "loss"):
             return super().updates(rollout)
-        return self._add_gradients(rollout)
+        return starmap(self._add_gradient, rollout.flat_groups(self.settings.actors_per_update, self.targets(rollout)))
 
-    def _add_gradients(self, rollout: Rollout) -> Iterator[None]:
-        """The gradients of `losses`, by kernels."""
+    def _add_gradient(self, observations: Observations, actions: np.ndarray, returns: np.ndarray) -> None:
+        """The gradient of `loss`, by kernels."""
         settings = self.settings
-        returns = np.asarray(self.targets(rollout), np.float32).reshape(rollout.actions.shape)
-        for columns in rollout.groups(settings.actors_per_update):
-            frames = rollout.frames[:-1, columns]
-            scores, values, _ = self.network.engine.forward(frames.reshape(-1, *frames.shape[2:]), record=True)
-            scores, values = map(np.array, (scores, values))  # torch may still need the originals
-            error, entropy = kernels.actor_critic(
-                scores, values, rollout.actions[:, columns].ravel(), returns[:, columns].ravel(),
-                settings.value_weight, settings.entropy_weight, 1.0 if settings.reduction == "sum" else 1 / len(values),
-            )  # fmt: skip
-            self.record("value_error", error)
-            self.record("entropy", entropy)
-            self.network.engine.backward(scores, values)
-            yield None
+        scores, values, _ = self.network.engine.forward(observations, record=True)
+        scores, values = map(np.array, (scores, values))  # torch may still need the originals
+        error, entropy = kernels.actor_critic(
+            scores, values, actions, returns, settings.value_weight, settings.entropy_weight,
+            settings.probability_floor, settings.probability_offset,
+            1.0 if settings.reduction == "sum" else 1 / len(values),
+        )  # fmt: skip
+        self.record("value_error", error)
+        self.record("entropy", entropy)
+        self.network.engine.backward(scores, values)
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:
         returns = self.network.tensor(self.targets(rollout))

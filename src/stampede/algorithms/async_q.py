@@ -4,6 +4,7 @@ y = r + d·max Q(s′, ·; θ⁻), or the n-step return that ends in it        L
 """
 
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from stampede.algorithms.base import Algorithm, Reduction, TargetSettings, reduc
 from stampede.algorithms.rollout import Rollout
 from stampede.config.base import Section, Whole
 from stampede.config.schema import Config
+from stampede.frames import Observations
 from stampede.ops.losses import chosen, squared_error
 
 
@@ -47,6 +49,21 @@ class AsyncQ(Algorithm):
             errors = squared_error(chosen(scores, actions[:, columns]), targets[:, columns])
             self.record("value_error", errors.detach().mean().item())
             yield reduce(errors, self.settings.reduction)
+
+    def updates(self, rollout: Rollout | None) -> Iterator[Tensor | None]:
+        if rollout is None or not self._suits_kernels(AsyncQ, "losses"):
+            return super().updates(rollout)
+        return starmap(self._add_gradient, rollout.flat_groups(self.settings.actors_per_update, self.targets(rollout)))
+
+    def _add_gradient(self, observations: Observations, actions: np.ndarray, targets: np.ndarray) -> None:
+        """The gradient of one of `losses`, by kernels."""
+        scores = self.network.engine.forward(observations, record=True)[0]
+        taken = np.arange(len(actions)), actions
+        errors = scores[taken] - targets
+        self.record("value_error", float(errors @ errors) / len(errors))
+        gradients = np.zeros_like(scores)
+        gradients[taken] = 2 * errors / (1 if self.settings.reduction == "sum" else len(errors))
+        self.network.engine.backward(gradients)
 
     def targets(self, rollout: Rollout) -> np.ndarray:
         if self.settings.n_step:

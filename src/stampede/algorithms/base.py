@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from stampede.algorithms.rollout import Rollout
 from stampede.config.base import Count, Section
 from stampede.config.schema import Config
+from stampede.networks.engine import KernelEngine
 from stampede.networks.network import Head, Network, Outputs
 from stampede.ops.actions import select_actions
 from stampede.ops.returns import Bellman, lambda_returns
@@ -115,6 +116,12 @@ class Algorithm(ABC):
     def _overrides(self, kind: type, *steps: str) -> bool:
         """Whether any of these methods is another than `kind` has. Compiled code must then leave it to torch."""
         return any(getattr(getattr(self, step), "__func__", None) is not getattr(kind, step) for step in steps)
+
+    def _suits_kernels(self, kind: type, *steps: str) -> bool:
+        """Whether the engine can take gradients without autograd, and these methods are still those of `kind`."""
+        network = self.network
+        is_compiled = isinstance(network.engine, KernelEngine) and network.has_kernel_heads and not network.state_size
+        return is_compiled and not self._overrides(kind, *steps)
 
     def spare_losses(self) -> Iterator[Tensor]:
         """Work for a trainer that has no rollout waiting."""

@@ -1,6 +1,6 @@
 """The record of experience that passes from actors to algorithms."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -96,6 +96,13 @@ class Rollout:
         """Columns in groups of `size` actors; 0 makes one group."""
         size = size or self.width
         return [slice(begin, begin + size) for begin in range(0, self.width, size)]
+
+    def flat_groups(self, size: int, targets: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
+        """The frames, actions and targets of each group, with a row for each step."""
+        targets = np.asarray(targets, np.float32).reshape(self.actions.shape)
+        for columns in self.groups(size):
+            frames = self.frames[:-1, columns]
+            yield frames.reshape(-1, *frames.shape[2:]), self.actions[:, columns].ravel(), targets[:, columns].ravel()
 
     def unroll(self, network: Any, columns: slice | np.ndarray = slice(None), with_last: bool = False) -> Any:
         """Run a network over some actors' steps in time order, from the state in which they began."""

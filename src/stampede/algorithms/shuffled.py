@@ -1,6 +1,7 @@
 """Actor-critic on a shuffled pool: gather samples, train once on each minibatch, discard them."""
 
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,17 @@ class Shuffled(ActorCritic):
         return "shuffling breaks the sequences that an LSTM needs" if config.network.lstm else None
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:
+        for batch in self._batches(rollout):
+            observations, actions, returns = map(self.network.tensor, batch)
+            yield self.loss(self.network(observations), actions, returns)
+
+    def updates(self, rollout: Rollout | None) -> Iterator[Tensor | None]:
+        if rollout is None or not self._suits_kernels(Shuffled, "losses", "loss"):
+            return super().updates(rollout)
+        return starmap(self._add_gradient, self._batches(rollout))
+
+    def _batches(self, rollout: Rollout) -> Iterator[list[np.ndarray]]:
+        """Add a rollout to the pool. Once that is full, deal out its observations, actions and returns."""
         returns = self.returns(rollout, rollout.next_values(rollout.values, self.value_of), 1.0)
         arrays = rollout.observations[:-1], rollout.actions, returns
         self._waiting.append([array.reshape(-1, *array.shape[2:]).copy() for array in arrays])
@@ -42,8 +54,7 @@ class Shuffled(ActorCritic):
             pool = [np.concatenate(parts) for parts in zip(*self._waiting, strict=True)]
             self._waiting = [[array[size:].copy() for array in pool]]
             for rows in np.split(self.random.permutation(size), range(self.settings.batch, size, self.settings.batch)):
-                observations, actions, targets = (self.network.tensor(array[rows]) for array in pool)
-                yield self.loss(self.network(observations), actions, targets)
+                yield [array[rows] for array in pool]
 
     def state(self) -> dict[str, Any]:
         return {"waiting": self._waiting}

@@ -8,7 +8,7 @@ actions             int64   [row]
 
 import numpy as np
 
-from stampede.kernels.compiler import kernel
+from stampede.kernels.compiler import inlined, kernel
 
 
 @kernel
@@ -37,6 +37,17 @@ def temporal_difference(
                 own[quantile] -= share * tilt * (bound if error > bound else -bound if error < -bound else error)
 
 
+@inlined
+def _bounded_log(log_probability: float, floor: float, offset: float) -> tuple[float, float]:
+    """log(max(π, floor) + offset), and its derivative with respect to log π."""
+    chance = np.exp(log_probability)
+    if chance < floor:
+        return np.log(floor + offset), 0.0
+    if offset:
+        return np.log(chance + offset), chance / (chance + offset)
+    return log_probability, 1.0
+
+
 @kernel
 def actor_critic(
     scores: np.ndarray,
@@ -45,6 +56,8 @@ def actor_critic(
     returns: np.ndarray,
     value_weight: float,
     entropy_weight: float,
+    floor: float,
+    offset: float,
     scale: float,
 ) -> tuple[float, float]:
     """Replace `scores` and `values` by their gradients. Return the mean squared error and the mean entropy."""
@@ -54,18 +67,23 @@ def actor_critic(
         highest = own[0]
         for score in own:
             highest = max(highest, score)
-        total = weighted = 0.0
+        total = 0.0
         for score in own:
             total += np.exp(np.float64(score - highest))
-            weighted += np.exp(np.float64(score - highest)) * (score - highest)
-        entropy = np.log(total) - weighted / total
         advantage = np.float64(returns[row] - values[row])
-        for action in range(len(own)):
-            log_probability = own[action] - highest - np.log(total)
-            chance = np.exp(log_probability)
-            policy_term = advantage * (chance - (action == actions[row]))
-            own[action] = scale * (policy_term + entropy_weight * chance * (log_probability + entropy))
+        summed = 0.0
+        # The first pass sums the gradients of each log π, and the second takes them through the softmax.
+        for is_second in False, True:
+            for action in range(len(own)):
+                log_probability = own[action] - highest - np.log(total)
+                chance = np.exp(log_probability)
+                log, slope = _bounded_log(log_probability, floor, offset)
+                gradient = entropy_weight * chance * (log + slope) - advantage * slope * (action == actions[row])
+                if is_second:
+                    own[action] = scale * (gradient - chance * summed)
+                else:
+                    summed += gradient
+                    entropies -= chance * log
         values[row] = -2 * scale * value_weight * advantage
         errors += advantage**2
-        entropies += entropy
     return errors / len(scores), entropies / len(scores)
