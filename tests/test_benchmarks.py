@@ -5,6 +5,7 @@ import runpy
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +19,7 @@ import compare
 import reproductions
 import suite
 from support import agents, command
+from support.script import run_script
 
 WRITER = runpy.run_path(str(ROOT / "docs" / "write_benchmarks.py"))
 
@@ -205,6 +207,17 @@ def test_every_table_names_a_measurement_that_exists():
         script, measurement, *_ = json.loads(file.read_text(encoding="utf-8"))["command"].split()
         if sys.platform == "linux" or script != "cluster.py":
             assert hasattr(importlib.import_module(script.removesuffix(".py")), measurement.replace("-", "_"))
+
+
+def test_a_result_holds_no_path_of_its_machine(monkeypatch, tmp_path):
+    def counting(source: Path, runs: Path, seed: int = 1):
+        yield {"seed": seed}
+
+    out = tmp_path / "result.json"
+    words = ["counting", f"{tmp_path}/demos/", "--seed", "2", "--runs", str(tmp_path), "--out", str(out)]
+    monkeypatch.setattr(sys, "argv", [str(tmp_path / "count.py"), *words])
+    run_script(None, counting)
+    assert json.loads(out.read_text(encoding="utf-8"))["command"] == "count.py counting SOURCE --seed 2"
 
 
 def test_two_trees_swap_places_in_every_round(monkeypatch, tmp_path):

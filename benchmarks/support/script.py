@@ -56,7 +56,7 @@ def run_script(description: str | None, *measurements: Callable[..., Rows]) -> N
     measurement = options.pop("measurement")
     out = options.pop("out")
     rows: list[Row] = []
-    result = {"command": _command_line(), "commit": commit(), "machine": machine(), "rows": rows}
+    result = {"command": _command_line(options), "commit": commit(), "machine": machine(), "rows": rows}
     with tempfile.TemporaryDirectory() as scratch:
         if "runs" in options:
             options["runs"] = (options["runs"] or Path(scratch)).resolve()
@@ -72,12 +72,14 @@ def run_script(description: str | None, *measurements: Callable[..., Rows]) -> N
         out.write_text(as_json(result), encoding="utf-8")
 
 
-def _command_line() -> str:
-    """Without the options that only say where things go."""
+def _command_line(options: dict[str, Any]) -> str:
+    """Results are published, so this leaves out where things go, and gives any other path its parameter's name."""
     places = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     places.add_argument("--out")
     places.add_argument("--runs")
-    return shlex.join([Path(sys.argv[0]).name, *places.parse_known_args()[1]])
+    names = {value: name.upper() for name, value in options.items() if isinstance(value, Path)}
+    words = [names.get(Path(word), word) for word in places.parse_known_args()[1]]
+    return shlex.join([Path(sys.argv[0]).name, *words])
 
 
 def as_json(result: Row) -> str:
