@@ -38,14 +38,23 @@ def temporal_difference(
 
 
 @inlined
-def _bounded_log(log_probability: float, floor: float, offset: float) -> tuple[float, float]:
+def _bounded_log(log_probability: float, chance: float, floor: float, offset: float) -> tuple[float, float]:
     """log(max(π, floor) + offset), and its derivative with respect to log π."""
-    chance = np.exp(log_probability)
     if chance < floor:
         return np.log(floor + offset), 0.0
     if offset:
         return np.log(chance + offset), chance / (chance + offset)
     return log_probability, 1.0
+
+
+@inlined
+def _action_terms(
+    log_probability: float, is_taken: bool, advantage: float, entropy_weight: float, floor: float, offset: float
+) -> tuple[float, float, float]:
+    """An action's π, its bounded log, and the loss's derivative with respect to log π."""
+    chance = np.exp(log_probability)
+    log, slope = _bounded_log(log_probability, chance, floor, offset)
+    return chance, log, entropy_weight * chance * (log + slope) - advantage * slope * is_taken
 
 
 @kernel
@@ -70,20 +79,21 @@ def actor_critic(
         total = 0.0
         for score in own:
             total += np.exp(np.float64(score - highest))
+        log_total = np.log(total)
         advantage = np.float64(returns[row] - values[row])
         summed = 0.0
-        # The first pass sums the gradients of each log π, and the second takes them through the softmax.
-        for is_second in False, True:
-            for action in range(len(own)):
-                log_probability = own[action] - highest - np.log(total)
-                chance = np.exp(log_probability)
-                log, slope = _bounded_log(log_probability, floor, offset)
-                gradient = entropy_weight * chance * (log + slope) - advantage * slope * (action == actions[row])
-                if is_second:
-                    own[action] = scale * (gradient - chance * summed)
-                else:
-                    summed += gradient
-                    entropies -= chance * log
+        for action in range(len(own)):
+            chance, log, gradient = _action_terms(
+                own[action] - highest - log_total, action == actions[row], advantage, entropy_weight, floor, offset
+            )
+            summed += gradient
+            entropies -= chance * log
+        # The softmax's gradient needs that sum first, and a kernel has no room to keep the terms.
+        for action in range(len(own)):
+            chance, _, gradient = _action_terms(
+                own[action] - highest - log_total, action == actions[row], advantage, entropy_weight, floor, offset
+            )
+            own[action] = scale * (gradient - chance * summed)
         values[row] = -2 * scale * value_weight * advantage
         errors += advantage**2
     return errors / len(scores), entropies / len(scores)
