@@ -193,7 +193,7 @@ def table(name: str, result: dict[str, Any]) -> str:
         medians = {key: median(math.inf if row[key] is None else row[key] for row in rows) for _, key, _ in columns}
         lines.append(["Median", *(cell(medians[key], style) for _, key, style in columns[1:])])
     text = markdown([heading for heading, _, _ in columns], lines)
-    return f"{text}\n*{result['machine']}; commit {result['commit']}.* `{result['command']}`\n"
+    return f"{text}\n*{provenance([result])}.* `{result['command']}`\n"
 
 
 def page() -> str:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import ale_py  # noqa: F401  (registers the games)
 import torch
+from ale_py.registration import rom_id_to_name  # importing ale_py also registers the games
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -54,7 +54,7 @@ def nips_policy() -> dict[str, Any]:
 
 def make_model(kind: Any, game: str, envs: int, **options: Any) -> Any:
     torch.set_num_threads(usable_cores())
-    name = f"{game.title().replace('_', '')}NoFrameskip-v4"
+    name = f"{rom_id_to_name(game)}NoFrameskip-v4"
     return kind("CnnPolicy", VecFrameStack(make_atari_env(name, envs, seed=0), 4), device="cpu", **options)
 
 
@@ -75,7 +75,7 @@ def dopamine_games(game: str, count: int, seed: int) -> VecFrameStack:
         "max_num_frames_per_episode": rules["frame_cap"],
     }
     wrappers = {"noop_max": rules["noops"], "frame_skip": rules["skip"], "terminal_on_life_loss": rules["life_loss"]}
-    name = f"ALE/{game.title().replace('_', '')}-v5"
+    name = f"ALE/{rom_id_to_name(game)}-v5"
     return VecFrameStack(make_atari_env(name, count, seed, env_kwargs=console, wrapper_kwargs=wrappers), 4)
 
 
