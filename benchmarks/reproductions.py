@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import portalocker
 from support.command import check_ray_stays_here, column
 from support.provenance import RESULTS, commit, machine
+from support.rows import read_rows
 
 import stampede
 from stampede import InputError
@@ -112,10 +113,6 @@ def summary(out: Path, seed: int) -> dict[str, Any]:
         "evaluation": [round(value, 2) for value in (played.mean, *played.ci95)],
         "curve": [[round(x), round(y, 2)] for x, y in zip(*read_curve(out, "steps"), strict=True)],
     }
-
-
-def read_rows(file: Path = ROWS) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()]
 
 
 def _record(row: dict[str, Any], file: Path) -> None:

@@ -24,14 +24,18 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import portalocker
+import psutil
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from support.agents import PEER, agent_for
 from support.emulator import STEPS_IN_A_REFERENCE_MINUTE, BareGame, bare_speed
 from support.provenance import RESULTS, commit, machine
+from support.rows import Row, read_rows
 
 from stampede import InputError
+from stampede.evaluation import suites
+from stampede.evaluation.scores import human_normalised
 from stampede.evaluation.suites import WEIGHTS as SUITES
-from stampede.util.machine import usable_cores
+from stampede.util.machine import memory_in_use, usable_cores
 
 EVALUATION_GAMES = 30
 CURVE_POINTS = 20
@@ -39,8 +43,6 @@ RECIPE_KEYS = "recipe", "preset", "settings", "mode", "budget"
 JOB_KEYS = *RECIPE_KEYS, "game", "seed"
 _FIXED_SETTINGS = {"env", "preset", "seed", "steps", "seconds", "until_score", "atari.protocol"}
 _PROBE_SECONDS = 0.03
-
-Row = dict[str, Any]
 
 
 def log_hns(hns: float) -> float:
@@ -50,12 +52,10 @@ def log_hns(hns: float) -> float:
 
 def suite_score(suite: str, hns: dict[str, float]) -> float:
     """An estimate of the median human-normalised score over all 57 games, in per cent."""
-    return 10 ** sum(weight * log_hns(hns[game]) for game, weight in SUITES[suite].items()) - 1
+    return 100 * float(suites.suite_score(suite, [np.array([hns[game] / 100]) for game in SUITES[suite]]))
 
 
 def hns_of(game: str, score: float | None) -> float | None:
-    from stampede.evaluation.scores import human_normalised
-
     share = None if score is None else human_normalised(game, score)
     return None if share is None else 100 * share
 
@@ -132,16 +132,6 @@ def read_queue(path: Path) -> list[Row]:
     return [job for entry in queue.job for job in entry.jobs()]
 
 
-def read_rows(path: Path) -> list[Row]:
-    rows = []
-    for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1):
-        try:
-            rows += [json.loads(line)] if line.strip() else []
-        except ValueError:
-            raise InputError(f"Line {number} of '{path}' is not JSON; mend it or remove it.") from None
-    return rows
-
-
 def _identity(row: Row, keys: Iterable[str] = JOB_KEYS) -> str:
     return json.dumps([row[key] for key in keys], sort_keys=True)
 
@@ -181,10 +171,13 @@ def _play(job: Row, folder: Path, started_at: float, bare: float | None) -> Row:
 
     steps = [0]
     minutes = [0.0]
+    gigabytes: list[float] = []  # at the end of each part of the curve
 
     def is_spent(steps_so_far: int) -> bool:
         steps.append(steps_so_far)
         minutes.append(clock())
+        if len(gigabytes) < min(int(minutes[-1] / job["budget"] * CURVE_POINTS), CURVE_POINTS):
+            gigabytes.append(round(memory_in_use(psutil.Process()) / 1e9, 2))
         return minutes[-1] >= job["budget"]
 
     facts, ended = agent_for(job, folder).train(is_spent)
@@ -195,6 +188,7 @@ def _play(job: Row, folder: Path, started_at: float, bare: float | None) -> Row:
         "seconds": time.time() - started_at,
         "curve": training_curve(games, minutes[-1]),
         "second_half": second_half(games, minutes[-1]),
+        "gigabytes": gigabytes,
     }
 
 
@@ -296,13 +290,13 @@ def _summary(rows: list[Row]) -> Row:
         """Only seeds that have a score in every one of the games, since others cannot be compared."""
         return {seed: figure(hns) for seed, hns in sorted(by_seed.items()) if hns.keys() >= set(games)}
 
-    suites = {suite: over_seeds(SUITES[suite], lambda hns, suite=suite: suite_score(suite, hns)) for suite in SUITES}
+    scores = {suite: over_seeds(SUITES[suite], lambda hns, suite=suite: suite_score(suite, hns)) for suite in SUITES}
     logs = over_seeds(by_game, lambda hns: fmean(map(log_hns, hns.values())))
     score = "second_half" if rows[0]["mode"] == "screen" else "evaluation"
     return {
         **{key: rows[0][key] for key in RECIPE_KEYS},
         "commits": sorted({row["commit"] for row in rows}),
-        "suites": {name: {"median": median(each.values()), "seeds": each} for name, each in suites.items() if each},
+        "suites": {name: {"median": median(each.values()), "seeds": each} for name, each in scores.items() if each},
         "mean_log_hns": {"mean": fmean(logs.values()), "seeds": logs} if logs else None,
         "games": {
             game: [{"score": run[score], **{key: run[key] for key in ("seed", "hns", "steps")}} for run in runs]

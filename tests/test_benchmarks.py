@@ -170,6 +170,7 @@ def test_a_screen_trains_until_its_budget_is_spent(queue, results):
     assert [load_policy(run).card.steps for run in kept.iterdir()] == [row["steps"]]
     assert row["protocol"] == "dopamine+frame_cap=200"
     assert 200 <= row["steps"] < 400
+    assert 0.1 < row["gigabytes"][-1] < 2
     assert sum(games for _, _, games in row["curve"]) == row["steps"] // 50
     assert row["hns"] == pytest.approx(100 * (row["second_half"] + 20.7) / (14.6 + 20.7))
 

@@ -7,12 +7,11 @@ from typing import Any, Protocol
 import stampede
 from stampede import InputError
 from support.command import check_ray_stays_here, column
+from support.rows import Row
 
 PEER = "sb3-ppo"
 _STEPS_BETWEEN_CHECKS = 2000
 _NO_TIME_LIMIT = 1e8  # without any budget, the preset's own would end the run
-
-Row = dict[str, Any]
 
 
 class Agent(Protocol):
