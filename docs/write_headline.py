@@ -1,4 +1,4 @@
-"""Writes the ten-minute table of benchmarks.md and the README's figure: python docs/write_headline.py"""
+"""Writes the tables of suite.py's results in benchmarks.md, and the README's figure: python docs/write_headline.py"""
 
 import re
 from statistics import median
@@ -14,61 +14,88 @@ from stampede.viz.canvas import Target, drawing, method_style, published_style
 from stampede.viz.curves import Curve, across_seeds
 
 ROWS = "suite.jsonl"
+COMMAND = "`suite.py run benchmarks/queue.toml`"
 FIGURE = PAGE.parent / "images" / "atari-3.png"
 MINUTES = 10
+SCREEN_MINUTES = 2
 GAMES = list(WEIGHTS["atari-3"])
 RECIPES = {"fast": "`fast`", "sb3-ppo": "Stable-Baselines3's PPO"}
 PUBLISHED = ("DQN", 50_000_000), ("IQN", 2_500_000), ("IQN", 1_000_000), ("DQN", 1_000_000)
-_BLOCK = re.compile(r"<!-- headline -->\n.*?<!-- end -->", re.DOTALL)
+_BLOCK = re.compile(r"<!-- suite: (\S+) -->\n.*?<!-- end -->", re.DOTALL)
 
 Row = dict[str, Any]
-Seeds = dict[int, list[Row]]  # each seed's rows, in the order of GAMES
+Seeds = dict[int, list[Row]]  # each seed's rows, in the order of a suite's games
 
 
-def seeds_of(recipe: str, rows: list[Row]) -> Seeds:
-    """The seeds that have a final run in every game."""
-    wanted = recipe, "final", MINUTES
-    runs = {(row["seed"], row["game"]): row for row in rows if (row["recipe"], row["mode"], row["budget"]) == wanted}
-    seeds = sorted({seed for seed, _ in runs if all((seed, game) in runs for game in GAMES)})
-    return {seed: [runs[seed, game] for game in GAMES] for seed in seeds}
+def seeds_of(recipe: str, rows: list[Row], suite: str = "atari-3") -> Seeds:
+    """The seeds that have a run in every game."""
+    runs = {(row["seed"], row["game"]): row for row in rows if row["recipe"] == recipe}
+    seeds = sorted({seed for seed, _ in runs if all((seed, game) in runs for game in WEIGHTS[suite])})
+    return {seed: [runs[seed, game] for game in WEIGHTS[suite]] for seed in seeds}
 
 
-def _atari_3(scores: list[float]) -> float:
-    shares = [np.array([human_normalised(game, score)]) for game, score in zip(GAMES, scores, strict=True)]
-    return 100 * float(suite_score("atari-3", shares))
+def rows_of(mode: str, minutes: float) -> list[Row]:
+    return [row for row in read_rows(ROWS) if (row["mode"], row["budget"]) == (mode, minutes)]
 
 
-def _line(agent: str, steps: str, scores: list[float]) -> list[str]:
-    return [agent, steps, *(cell(score, ",.0f") for score in scores), cell(_atari_3(scores), ".0f")]
+def _suite_score(scores: list[float], suite: str = "atari-3") -> float:
+    shares = [np.array([human_normalised(game, score)]) for game, score in zip(WEIGHTS[suite], scores, strict=True)]
+    return 100 * float(suite_score(suite, shares))
+
+
+def _steps(rows: list[Row]) -> str:
+    steps = [row["steps"] / 1e6 for row in rows]
+    return f"{min(steps):.2f}M to {max(steps):.2f}M"
+
+
+def _headings(suite: str) -> list[str]:
+    return ["Steps", *(cell(game, "code") for game in WEIGHTS[suite]), suite.title()]
+
+
+def _line(agent: str, steps: str, scores: list[float], suite: str = "atari-3") -> list[str]:
+    return [agent, steps, *(cell(score, ",.0f") for score in scores), cell(_suite_score(scores, suite), ".0f")]
 
 
 def _our_lines(name: str, seeds: Seeds) -> list[list[str]]:
     scores = {seed: [row["evaluation"] for row in rows] for seed, rows in seeds.items()}
-    lines = []
-    for seed, rows in seeds.items():
-        steps = [row["steps"] / 1e6 for row in rows]
-        lines.append(_line(f"{name}, seed {seed}", f"{min(steps):.2f}M to {max(steps):.2f}M", scores[seed]))
+    lines = [_line(f"{name}, seed {seed}", _steps(rows), scores[seed]) for seed, rows in seeds.items()]
     if len(seeds) > 1:
-        lines.append([f"{name}, median", "", *[""] * len(GAMES), cell(median(map(_atari_3, scores.values())), ".0f")])
+        middle = median(map(_suite_score, scores.values()))
+        lines.append([f"{name}, median", "", *[""] * len(GAMES), cell(middle, ".0f")])
     return lines
 
 
-def results(rows: list[Row]) -> str:
+def headline() -> str:
+    rows = rows_of("final", MINUTES)
     recipes = {name: seeds_of(recipe, rows) for recipe, name in RECIPES.items()}
     lines = [line for name, seeds in recipes.items() for line in _our_lines(name, seeds)]
     for agent, steps in PUBLISHED:
         scores = [published.score_at(agent, game, steps) for game in GAMES]
         lines.append(_line(published.label(agent), f"{steps / 1e6:g}M", scores))
-    table = markdown(["Agent", "Steps", *(cell(game, "code") for game in GAMES), "Atari-3"], lines)
+    table = markdown(["Agent", *_headings("atari-3")], lines)
     shown = [row for seeds in recipes.values() for each in seeds.values() for row in each]
     minutes = [row["seconds"] / 60 for row in shown]
     clock = f"a run took {min(minutes):.0f} to {max(minutes):.0f} minutes by the clock"
-    return f"{table}\n*{provenance(shown)}; {clock}.* `suite.py run benchmarks/queue.toml`\n"
+    return f"{table}\n*{provenance(shown)}; {clock}.* {COMMAND}\n"
+
+
+def ablations() -> str:
+    suite = "atari-3-val"
+    rows = rows_of("screen", SCREEN_MINUTES)
+    lines = []
+    for recipe in dict.fromkeys(row["recipe"] for row in rows):
+        for seed, runs in seeds_of(recipe, rows, suite).items():
+            lines.append(_line(f"{recipe}, seed {seed}", _steps(runs), [run["second_half"] for run in runs], suite))
+    return f"{markdown(['Recipe', *_headings(suite)], lines)}\n*{provenance(rows)}.* {COMMAND}\n"
 
 
 def page() -> str:
-    block = f"<!-- headline -->\n\n{results(read_rows(ROWS))}\n<!-- end -->"
-    return _BLOCK.sub(lambda _: block, PAGE.read_text(encoding="utf-8"))
+    tables = {"headline": headline, "ablations": ablations}
+
+    def block(match: re.Match[str]) -> str:
+        return f"<!-- suite: {match[1]} -->\n\n{tables[match[1]]()}\n<!-- end -->"
+
+    return _BLOCK.sub(block, PAGE.read_text(encoding="utf-8"))
 
 
 def _draw_recipe(axes: Any, runs: list[Row], style: dict[str, Any]) -> Any:
@@ -98,4 +125,4 @@ def write_figure(rows: list[Row]) -> None:
 
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
-    write_figure(read_rows(ROWS))
+    write_figure(rows_of("final", MINUTES))
