@@ -21,13 +21,13 @@ SCREEN_MINUTES = 2
 GAMES = list(WEIGHTS["atari-3"])
 RECIPES = {"fast": "`fast`", "sb3-ppo": "Stable-Baselines3's PPO"}
 PUBLISHED = ("DQN", 50_000_000), ("IQN", 2_500_000), ("IQN", 1_000_000), ("DQN", 1_000_000)
-_BLOCK = re.compile(r"<!-- suite: (\S+) -->\n.*?<!-- end -->", re.DOTALL)
+_BLOCK = re.compile(r"<!-- (finals|screens): (\S+) -->\n.*?<!-- end -->", re.DOTALL)
 
 Row = dict[str, Any]
 Seeds = dict[int, list[Row]]  # each seed's rows, in the order of a suite's games
 
 
-def seeds_of(recipe: str, rows: list[Row], suite: str = "atari-3") -> Seeds:
+def seeds_of(recipe: str, rows: list[Row], suite: str) -> Seeds:
     """The seeds that have a run in every game."""
     runs = {(row["seed"], row["game"]): row for row in rows if row["recipe"] == recipe}
     seeds = sorted({seed for seed, _ in runs if all((seed, game) in runs for game in WEIGHTS[suite])})
@@ -38,7 +38,7 @@ def rows_of(mode: str, minutes: float) -> list[Row]:
     return [row for row in read_rows(ROWS) if (row["mode"], row["budget"]) == (mode, minutes)]
 
 
-def _suite_score(scores: list[float], suite: str = "atari-3") -> float:
+def _suite_score(scores: list[float], suite: str) -> float:
     shares = [np.array([human_normalised(game, score)]) for game, score in zip(WEIGHTS[suite], scores, strict=True)]
     return 100 * float(suite_score(suite, shares))
 
@@ -52,35 +52,34 @@ def _headings(suite: str) -> list[str]:
     return ["Steps", *(cell(game, "code") for game in WEIGHTS[suite]), suite.title()]
 
 
-def _line(agent: str, steps: str, scores: list[float], suite: str = "atari-3") -> list[str]:
+def _line(agent: str, steps: str, scores: list[float], suite: str) -> list[str]:
     return [agent, steps, *(cell(score, ",.0f") for score in scores), cell(_suite_score(scores, suite), ".0f")]
 
 
-def _our_lines(name: str, seeds: Seeds) -> list[list[str]]:
+def _our_lines(name: str, seeds: Seeds, suite: str) -> list[list[str]]:
     scores = {seed: [row["evaluation"] for row in rows] for seed, rows in seeds.items()}
-    lines = [_line(f"{name}, seed {seed}", _steps(rows), scores[seed]) for seed, rows in seeds.items()]
+    lines = [_line(f"{name}, seed {seed}", _steps(rows), scores[seed], suite) for seed, rows in seeds.items()]
     if len(seeds) > 1:
-        middle = median(map(_suite_score, scores.values()))
-        lines.append([f"{name}, median", "", *[""] * len(GAMES), cell(middle, ".0f")])
+        middle = median(_suite_score(each, suite) for each in scores.values())
+        lines.append([f"{name}, median", "", *[""] * len(WEIGHTS[suite]), cell(middle, ".0f")])
     return lines
 
 
-def headline() -> str:
+def finals(suite: str) -> str:
     rows = rows_of("final", MINUTES)
-    recipes = {name: seeds_of(recipe, rows) for recipe, name in RECIPES.items()}
-    lines = [line for name, seeds in recipes.items() for line in _our_lines(name, seeds)]
+    recipes = {name: seeds_of(recipe, rows, suite) for recipe, name in RECIPES.items()}
+    lines = [line for name, seeds in recipes.items() for line in _our_lines(name, seeds, suite)]
     for agent, steps in PUBLISHED:
-        scores = [published.score_at(agent, game, steps) for game in GAMES]
-        lines.append(_line(published.label(agent), f"{steps / 1e6:g}M", scores))
-    table = markdown(["Agent", *_headings("atari-3")], lines)
+        scores = [published.score_at(agent, game, steps) for game in WEIGHTS[suite]]
+        lines.append(_line(published.label(agent), f"{steps / 1e6:g}M", scores, suite))
+    table = markdown(["Agent", *_headings(suite)], lines)
     shown = [row for seeds in recipes.values() for each in seeds.values() for row in each]
     minutes = [row["seconds"] / 60 for row in shown]
     clock = f"a run took {min(minutes):.0f} to {max(minutes):.0f} minutes by the clock"
     return f"{table}\n*{provenance(shown)}; {clock}.* {COMMAND}\n"
 
 
-def ablations() -> str:
-    suite = "atari-3-val"
+def screens(suite: str) -> str:
     rows = rows_of("screen", SCREEN_MINUTES)
     lines = []
     for recipe in dict.fromkeys(row["recipe"] for row in rows):
@@ -90,10 +89,10 @@ def ablations() -> str:
 
 
 def page() -> str:
-    tables = {"headline": headline, "ablations": ablations}
+    tables = {"finals": finals, "screens": screens}
 
     def block(match: re.Match[str]) -> str:
-        return f"<!-- suite: {match[1]} -->\n\n{tables[match[1]]()}\n<!-- end -->"
+        return f"<!-- {match[1]}: {match[2]} -->\n\n{tables[match[1]](match[2])}\n<!-- end -->"
 
     return _BLOCK.sub(block, PAGE.read_text(encoding="utf-8"))
 
@@ -109,7 +108,7 @@ def write_figure(rows: list[Row]) -> None:
     with drawing(Target(FIGURE, "png"), 11, 3.4) as canvas:
         for place, (game, axes) in enumerate(zip(GAMES, canvas.figure.subplots(1, len(GAMES)), strict=True)):
             for index, (recipe, name) in enumerate(RECIPES.items()):
-                if runs := [each[place] for each in seeds_of(recipe, rows).values()]:
+                if runs := [each[place] for each in seeds_of(recipe, rows, "atari-3").values()]:
                     label = f"{name.strip('`')} ({len(runs)} seed{'s' * (len(runs) > 1)})"
                     canvas.lines[label] = _draw_recipe(axes, runs, method_style(index))
             for index, (agent, steps) in enumerate(PUBLISHED):
