@@ -18,10 +18,11 @@ COMMAND = "`suite.py run benchmarks/queue.toml`"
 FIGURE = PAGE.parent / "images" / "atari-3.png"
 MINUTES = 10
 SCREEN_MINUTES = 2
+LONG_MINUTES = 60
 GAMES = list(WEIGHTS["atari-3"])
 RECIPES = {"fast": "`fast`", "sb3-ppo": "Stable-Baselines3's PPO"}
 PUBLISHED = ("DQN", 50_000_000), ("IQN", 2_500_000), ("IQN", 1_000_000), ("DQN", 1_000_000)
-_BLOCK = re.compile(r"<!-- (finals|screens): (\S+) -->\n.*?<!-- end -->", re.DOTALL)
+_BLOCK = re.compile(r"<!-- (finals|screens|hour): (\S+) -->\n.*?<!-- end -->", re.DOTALL)
 
 Row = dict[str, Any]
 Seeds = dict[int, list[Row]]  # each seed's rows, in the order of a suite's games
@@ -88,8 +89,20 @@ def screens(suite: str) -> str:
     return f"{markdown(['Recipe', *_headings(suite)], lines)}\n*{provenance(rows)}.* {COMMAND}\n"
 
 
+def hour(game: str) -> str:
+    """Every other point of the run's curve. Each point stands in the middle of the minutes that it averages."""
+    (row,) = (row for row in rows_of("final", LONG_MINUTES) if (row["recipe"], row["game"]) == ("fast", game))
+    half = LONG_MINUTES / len(row["gigabytes"]) / 2
+    lines = []
+    for (minute, score, games), gigabytes in list(zip(row["curve"], row["gigabytes"], strict=True))[1::2]:
+        figures = cell(score, ",.0f"), cell(100 * human_normalised(game, score), ".0f"), cell(gigabytes, ".2f")
+        lines.append([f"{minute - half:.0f} to {minute + half:.0f}", str(games), *figures])
+    table = markdown(["Reference minutes", "Training games", "Their mean score", "HNS", "Memory, GB"], lines)
+    return f"{table}\n*{provenance([row])}.* {COMMAND}\n"
+
+
 def page() -> str:
-    tables = {"finals": finals, "screens": screens}
+    tables = {"finals": finals, "screens": screens, "hour": hour}
 
     def block(match: re.Match[str]) -> str:
         return f"<!-- {match[1]}: {match[2]} -->\n\n{tables[match[1]](match[2])}\n<!-- end -->"
