@@ -285,6 +285,13 @@ def test_a_discount_or_a_weight_decay_that_is_asked_for_is_not_annealed():
     assert not asked.optimizer.anneal_decay
 
 
+def test_a_final_rate_that_is_asked_for_is_kept_beyond_the_horizon():
+    layers = {}, {"optimizer": {"final_lr_share": 1}}
+    usual, asked = (resolve([{"env": "pong"}, layer]).optimizer for layer in layers)
+    assert usual.late_lr_share < usual.final_lr_share
+    assert asked.late_lr_share == 1
+
+
 def test_a_gap_or_a_target_interval_that_is_asked_for_is_kept():
     layers = {}, {"algorithm": {"action_gap": 0, "target_every": 500}}, {"env": "CartPole-v1"}
     found = [with_algorithm(resolve([{"env": "pong", **layer}]))[0].algorithm for layer in layers]

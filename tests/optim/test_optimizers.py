@@ -87,13 +87,19 @@ def test_the_rate_falls_over_the_horizon_and_stays():
     assert [learning_rate(settings, steps, 100) for steps in (0, 50, 100, 900)] == pytest.approx([1, 0.6, 0.2, 0.2])
 
 
+def test_the_rate_can_fall_on_beyond_the_horizon_to_a_floor():
+    settings = Optimizer(lr=1, final_lr_share=0.2, late_lr_share=0.04)
+    rates = [learning_rate(settings, steps, 100) for steps in (50, 100, 200, 400, 900)]
+    assert rates == pytest.approx([0.6, 0.2, 0.1, 0.05, 0.04])
+
+
 @pytest.mark.parametrize("step", [fused_step, torch_step])
-@pytest.mark.parametrize(("anneals", "kept"), [(False, 0.9), (True, 0.975)])
-def test_weight_decay_can_fall_with_the_rate(step, anneals, kept):
+@pytest.mark.parametrize(("anneals", "final", "kept"), [(False, 0.1, 0.9), (True, 0.1, 0.975), (True, 0.5, 0.95)])
+def test_weight_decay_can_fall_with_the_rate_until_the_horizon(step, anneals, final, kept):
     weights = np.ones(64, np.float32)
     vectors = weights, *np.zeros((3, 64), np.float32)
     vectors = (weights, weights[:0], *vectors[1:]) if step is fused_step else map(torch.from_numpy, vectors)
-    step(Optimizer(lr=1, weight_decay=0.4, anneal_decay=anneals), *vectors, 1.0, 0.25, 1)
+    step(Optimizer(lr=1, final_lr_share=final, weight_decay=0.4, anneal_decay=anneals), *vectors, 1.0, 0.25, 1)
     assert weights == pytest.approx(kept)
 
 

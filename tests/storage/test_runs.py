@@ -203,6 +203,7 @@ def test_a_config_of_format_1_takes_no_newer_setting_from_its_preset():
     assert config.preset == "fast"
     assert (config.optimizer.pool, config.network.still_weight) == (1, 1)
     assert not config.optimizer.anneal_decay
+    assert config.optimizer.late_lr_share == 1
     assert config.algorithm.keys().isdisjoint({"busy_share", "gamma_steps", "gap_steps", "target_span"})
 
 

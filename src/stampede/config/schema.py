@@ -42,12 +42,14 @@ class Optimizer(Section):
     """Initial learning rate."""
     final_lr_share: Share = 1.0
     """The rate moves linearly to this share of `lr` at the horizon: 1 is constant, 0 is full decay."""
+    late_lr_share: Share = 1.0
+    """If below `final_lr_share`, the rate falls on beyond the horizon, as 1 ÷ steps, to this share of `lr`."""
     clip: Weight = 0.0
     """Largest gradient norm; 0 for no limit."""
     weight_decay: Weight = 0.0
     """Each update shrinks the weights by this times the learning rate, as AdamW does."""
     anneal_decay: bool = False
-    """Whether `weight_decay` itself falls in proportion to the learning rate."""
+    """Whether `weight_decay` itself falls in proportion to the learning rate, until the horizon."""
     average: Whole = 0
     """If above 0, actors and policy files use a moving average of the weights over about this many updates."""
     pool: Integer = Field(default=1, ge=1, le=4096)

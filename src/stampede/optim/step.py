@@ -23,12 +23,16 @@ class _AdamScalars(NamedTuple):
 
 
 def learning_rate(settings: Optimizer, steps: int, horizon: int) -> float:
-    return settings.lr * (1 - (1 - settings.final_lr_share) * min(steps / horizon, 1))
+    final = settings.final_lr_share
+    if steps <= horizon:
+        return settings.lr * (1 - (1 - final) * steps / horizon)
+    return settings.lr * max(final * horizon / steps, min(final, settings.late_lr_share))
 
 
 def _shrinkage(settings: Optimizer, rate: float) -> float:
     """The share that weight decay takes from each weight in an update."""
-    return rate * settings.weight_decay * (rate / settings.lr if settings.anneal_decay else 1)
+    share = max(rate / settings.lr, settings.final_lr_share) if settings.anneal_decay else 1
+    return rate * settings.weight_decay * share
 
 
 def clip_scale(settings: Optimizer, norm: float) -> float:
