@@ -303,6 +303,8 @@ def test_self_imitation_and_the_refresher_learn_on_their_own(runtime):
         "rollout": 16,
         "algorithm": {"name": "shuffled", "pool": 65_536},  # which never fills
         "imitation": {"every": 32, "batch": 32, "least_useful": 1, "value_weight": 0},
+        # The untrained value drifts with the trunk. Were it to pass the best return, nothing would be left to imitate.
+        "returns": {"compress": "sqrt", "reward_constant": 1000},
         "optimizer.lr": 3e-3,
         "batched.queue": 8,
     }
