@@ -1,6 +1,7 @@
 """Cloning the Ms. Pac-Man games of the atari_human_demo collection, and training on from the clones."""
 
 import contextlib
+import itertools
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-from support.command import by_tenth, stampede, train
+from support.command import by_tenth, set_flags, stampede, train
 from support.script import Rows, mean_and_interval, run_script
 
 from stampede import InputError
@@ -18,6 +19,14 @@ METHODS = {
     "self-imitation": "async-ppo-sil",
     "LiDER": "async-ppo-lider",
     "pre-trained": "async-ppo",
+}
+_UNHURRIED = "seconds=1e6"
+_PAPERS = "updates=150k optimizer.name=rmsprop optimizer.lr=7e-4 batch=32 l2=1e-4 cutout=0 hold_keys=false"
+RECIPES = {
+    "default": "",
+    "reaction=1": "reaction=1",
+    "reaction=3": "reaction=3",
+    "papers": f"{_PAPERS} play_steps=0 validation=0",
 }
 
 
@@ -53,6 +62,28 @@ def playing(source: Path, runs: Path, seeds: Sequence[int] = (1, 2, 3), clone_se
             for protocol in ("classic", "dopamine")
         )
         yield {"seed": seed, "seconds": seconds, "classic": classic, "dopamine": sticky}
+
+
+def recipes(
+    source: Path,
+    runs: Path,
+    names: Sequence[str] = tuple(RECIPES),
+    seeds: Sequence[int] = (1,),
+    games: int = 50,
+    settings: Sequence[str] = (),
+) -> Rows:
+    """Other ways to clone, without a time limit. Each clone plays greedily and by sampling, under both protocols."""
+    demos = _imported(source, runs)
+    for name, seed in itertools.product(names, seeds):
+        clone = runs / f"{name}-{seed}.safetensors"
+        if not clone.exists():
+            flags = set_flags([_UNHURRIED, *RECIPES[name].split(), *settings])
+            stampede("pretrain", demos, "--out", clone, "--seed", seed, *flags)
+        row = {"recipe": name, "seed": seed}
+        for protocol, actions in itertools.product(("classic", "dopamine"), ("greedy", "sample")):
+            flags = ["--games", games, "--seed", seed, "--workers", 1, "--protocol", protocol, "--actions", actions]
+            row[f"{protocol}_{actions}"] = stampede("eval", clone, *flags)["mean"]
+        yield row
 
 
 def replaying(source: Path, runs: Path, seeds: Sequence[int] = (1, 2, 3), steps: int = 300_000) -> Rows:
@@ -114,4 +145,4 @@ def training(
 
 
 if __name__ == "__main__":
-    run_script(__doc__, playing, replaying, training)
+    run_script(__doc__, playing, recipes, replaying, training)

@@ -19,7 +19,7 @@ from stampede.config.atari import Atari
 from stampede.config.guidance import Advising, Cloning, Demonstrating
 from stampede.config.network import Network
 from stampede.config.schema import Optimizer
-from stampede.demos.cloning import Accuracy, Cloner, Decoder, Sampler, accuracy, cut_out, hold_out
+from stampede.demos.cloning import Accuracy, Cloner, Decoder, Sampler, accuracy, cut_out, hold_out, shift_labels
 from stampede.demos.keys import hold_keys
 from stampede.demos.loading import demo_buffer
 from stampede.frames import FrameFormat
@@ -114,6 +114,20 @@ def test_a_key_is_held_only_where_taps_last_and_never_into_the_next_game(game, e
     hold_keys(demos, game, Atari(), notes.append)
     assert demos["actions"].tolist() == expected
     assert len(notes) == (game == "ms_pacman")
+
+
+@pytest.mark.parametrize(("steps", "expected"), [(0, [0, 1, 2, 3, 0, 1, 2]), (2, [2, 3, 3, 3, 2, 2, 2])])
+def test_labels_shift_within_their_episode(steps, expected):
+    demos = buffer_of([replace(cued_game(0, len(keys)), actions=np.array(keys)) for keys in ([0, 1, 2, 3], [0, 1, 2])])
+    shift_labels(demos, steps)
+    assert demos["actions"].tolist() == expected
+
+
+def test_a_clone_learns_a_player_who_answers_late():
+    games = [replace(game, actions=np.roll(game.actions, 5)) for game in map(cued_game, range(5))]
+    settings = {**RAW, "updates": 120, "patience": 0, "cutout": 0, "hold_keys": False, "reaction": 5}
+    clone = stampede.pretrain(write_dataset("late", games), "clone", settings=settings, progress=False)
+    assert accuracy(stampede.load_policy(clone).network, buffer_of([cued_game(99)]), np.arange(60)).plain > 0.9
 
 
 def test_never_pressing_a_key_does_not_pass_for_accuracy():

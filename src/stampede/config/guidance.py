@@ -82,6 +82,8 @@ class Cloning(Section):
     """Share of each recorded screen that is replaced by the background, in squares."""
     hold_keys: bool = True
     """In a game where a tap does what holding the key does, a no-op counts as the key before it."""
+    reaction: Integer = Field(default=0, ge=0, le=30)
+    """The player's reaction time: each screen is labelled with the action this many steps later."""
     l2: Weight = 1e-3
     """Weight of ½‖weights‖²."""
     balance: Literal["none", "proportional", "equal", "weights"] = "none"

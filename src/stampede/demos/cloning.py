@@ -68,6 +68,13 @@ def monte_carlo_returns(demos: DemoBuffer, bellman: Bellman) -> np.ndarray:
     return np.concatenate([bellman.episode_returns(rewards) for rewards in episodes])
 
 
+def shift_labels(demos: DemoBuffer, steps: int) -> None:
+    """People answer a screen some steps later (Kanervisto et al. 2020). No label comes from a later episode."""
+    rows = np.arange(len(demos))
+    ends = np.flatnonzero(demos["ended"])
+    demos["actions"][:] = demos["actions"][np.minimum(rows + steps, ends[np.searchsorted(ends, rows)])]
+
+
 def cut_out(observations: Frames, share: float, random: np.random.Generator) -> np.ndarray:
     """Cutout (DeVries and Taylor 2017): that share of the squares of a shifted grid shows only the background.
 

@@ -12,7 +12,7 @@ from stampede.config.exploration import Selection
 from stampede.config.guidance import Cloning
 from stampede.config.schema import Config, Optimizer, Returns
 from stampede.config.tables import tidy
-from stampede.demos.cloning import Cloner, accuracy, hold_out
+from stampede.demos.cloning import Cloner, accuracy, hold_out, shift_labels
 from stampede.demos.dataset import Dataset
 from stampede.demos.keys import hold_keys
 from stampede.demos.loading import load_demos
@@ -126,6 +126,7 @@ def pretrain(
         recorded = load_demos(Path(demos), interface, median_image(frames), note)
         if cloning.hold_keys and interface.atari:
             hold_keys(recorded, interface.name, interface.atari, note)
+        shift_labels(recorded, cloning.reaction)
         random = np.random.default_rng(config.seed)
         training, held = hold_out(recorded, cloning.validation, random)
         head = with_algorithm(config)[1].head
