@@ -123,6 +123,13 @@ TABLES: dict[str, list[Column]] = {
         ("`classic`", "classic", ",.0f"),
         ("`dopamine`", "dopamine", ",.0f"),
     ],
+    "clone-recipes": [
+        ("Recipe", "recipe", "code"),
+        ("`classic`, greedy", "classic_greedy", ",.0f"),
+        ("`classic`, sampling", "classic_sample", ",.0f"),
+        ("`dopamine`, greedy", "dopamine_greedy", ",.0f"),
+        ("`dopamine`, sampling", "dopamine_sample", ",.0f"),
+    ],
     "replayed-demos": [
         ("Recordings", "method", "text"),
         ("Seed", "seed", "d"),
