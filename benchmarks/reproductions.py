@@ -41,11 +41,12 @@ class Reproduction(NamedTuple):
         return shlex.join(words + [word for key, value in self.settings for word in ("--set", f"{key}={value}")])
 
 
-_ON_PONG = "a3c", "a3c-lstm", "a3c-tb", "async-nstep-q", "ga3c", "ga3c-shuffled", "reinforce-pong"
+_ON_PONG = "a3c", "a3c-lstm", "a3c-tb", "ga3c", "ga3c-shuffled", "reinforce-pong"
 _ONE_CORE = ("runtime", "local"), ("evaluation.every", 0)
 _SLIM = *_ONE_CORE, ("network.trunk", "slim")
 _EIGHT_LEVELS = ("algorithm.samples", 8), ("algorithm.target_samples", 8)
-_REMEDIES = {"": (), "-lr": (("optimizer.lr", 3e-4),), "-foreground": (("network.input", "foreground"),)}
+_FOREGROUND = (("network.input", "foreground"),)
+_REMEDIES = {"": (), "-lr": (("optimizer.lr", 3e-4),), "-foreground": _FOREGROUND}
 _AS_DOPAMINE = (
     *_SLIM,
     *_EIGHT_LEVELS,
@@ -56,8 +57,10 @@ _AS_DOPAMINE = (
 )
 REPRODUCTIONS = {
     **{f"{preset}-on-pong": Reproduction(preset, "pong", "12M", -5) for preset in _ON_PONG},
-    # Its first layer has died long before this, and more steps cannot bring it back.
+    # These two networks have died long before their last step, and more steps cannot bring them back.
     "a3c-adam-on-pong": Reproduction("a3c-adam", "pong", "2.4M", -5),
+    "async-nstep-q-on-pong": Reproduction("async-nstep-q", "pong", "4M", -5),
+    "async-nstep-q-on-pong-foreground": Reproduction("async-nstep-q", "pong", "12M", -5, settings=_FOREGROUND),
     "a3c-adam-on-pong-lr": Reproduction("a3c-adam", "pong", "12M", -5, settings=(("optimizer.lr", 1e-4),)),
     "reinforce-pong-on-pong-server": Reproduction(
         "reinforce-pong", "pong", "12M", -5, settings=(("runtime", "cluster"),)
