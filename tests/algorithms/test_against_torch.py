@@ -1,4 +1,4 @@
-"""Whole updates of the A3C presets on Pong's frames, against the papers' formulas in plain torch and float64."""
+"""Whole updates of A3C and n-step Q on Pong's frames, against the papers' formulas in plain torch and float64."""
 
 import pytest
 import torch
@@ -8,22 +8,23 @@ from torch.nn import functional
 UPDATES = 10
 
 
-def forward(weights, images, is_padded):
-    maps = images / 255
+def linear(weights, layer, inputs):
+    return inputs @ weights[f"{layer}.weight"] + weights[f"{layer}.bias"]
+
+
+def features_of(weights, rollout, is_padded):
+    maps = torch.tensor(rollout.observations[:, 0]).double() / 255
     for layer, (stride, padding) in enumerate([(4, (2, 2, 2, 2)), (2, (1, 2, 1, 2))]):
         kernel = weights[f"trunk.convolutions.{layer}.weight"].permute(3, 2, 0, 1)
         maps = functional.pad(maps, padding) if is_padded else maps
         maps = functional.conv2d(maps, kernel, weights[f"trunk.convolutions.{layer}.bias"], stride).relu()
-    features = (
-        maps.permute(0, 2, 3, 1).flatten(1) @ weights["trunk.dense.weight"] + weights["trunk.dense.bias"]
-    ).relu()
-    scores = features @ weights["scores.weight"] + weights["scores.bias"]
-    return scores, (features @ weights["value.weight"] + weights["value.bias"])[:, 0]
+    return linear(weights, "trunk.dense", maps.permute(0, 2, 3, 1).flatten(1)).relu()
 
 
 def step_losses(weights, rollout, value_weight, is_padded):
-    scores, values = forward(weights, torch.tensor(rollout.observations[:, 0]).double(), is_padded)
-    logs = scores.log_softmax(1)
+    features = features_of(weights, rollout, is_padded)
+    logs = linear(weights, "scores", features).log_softmax(1)
+    values = linear(weights, "value", features)[:, 0]
     future = values[-1].detach()
     losses = []
     for t in reversed(range(len(rollout.actions))):
@@ -36,11 +37,11 @@ def step_losses(weights, rollout, value_weight, is_padded):
     return torch.stack(losses)
 
 
-def a3c(weights):
+def shared_rmsprop(weights, loss_of):
     squares = {name: torch.zeros_like(weight) for name, weight in weights.items()}
 
     def update(rollout):
-        step_losses(weights, rollout, 0.5, is_padded=False).sum().backward()
+        loss_of(rollout).backward()
         torch.nn.utils.clip_grad_norm_(weights.values(), 40)
         for name, weight in weights.items():
             squares[name] = 0.99 * squares[name] + 0.01 * weight.grad**2
@@ -48,6 +49,27 @@ def a3c(weights):
             weight.grad = None
 
     return update
+
+
+def a3c(weights):
+    return shared_rmsprop(weights, lambda rollout: step_losses(weights, rollout, 0.5, is_padded=False).sum())
+
+
+def nstep_q(weights):
+    target = {name: weight.detach().clone() for name, weight in weights.items()}
+
+    def loss_of(rollout):
+        q, target_q = (
+            linear(each, "scores", features_of(each, rollout, is_padded=False)) for each in (weights, target)
+        )
+        future = target_q[-1].max()
+        loss = 0
+        for t in reversed(range(len(rollout.actions))):
+            future = rollout.rewards[t, 0].item() + 0.99 * future
+            loss += (future - q[t, rollout.actions[t, 0]]) ** 2
+        return loss
+
+    return shared_rmsprop(weights, loss_of)
 
 
 def a3c_adam(weights):
@@ -66,7 +88,9 @@ def weights_of(rig):
     return {name: weight.detach().double().clone() for name, weight in rig.network.named_parameters()}
 
 
-@pytest.mark.parametrize(("preset", "transcription"), [("a3c", a3c), ("a3c-adam", a3c_adam)])
+@pytest.mark.parametrize(
+    ("preset", "transcription"), [("a3c", a3c), ("a3c-adam", a3c_adam), ("async-nstep-q", nstep_q)]
+)
 def test_the_same_rollouts_move_every_layer_alike(preset, transcription):
     rig = Rig("pong", preset, {"runtime": "local", "actors": 1, "seed": 0})
     start = weights_of(rig)
