@@ -6,7 +6,7 @@ from stampede.frames import Frames
 
 WARNING = (
     "Warning: The network gives the same output whatever it observes. Its ReLUs have probably died, and then it cannot "
-    "learn any more. Start again with a lower optimizer.lr."
+    "learn any more. Start again with a lower optimizer.lr or, on Atari, with network.input=foreground."
 )
 _INTERVAL = 31  # steps between checks; a prime, so that they fall on every part of a rollout
 _CHECKS = 100  # that must fail in a row
