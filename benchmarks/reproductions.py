@@ -42,7 +42,8 @@ class Reproduction(NamedTuple):
 
 
 _ON_PONG = "a3c", "a3c-lstm", "a3c-tb", "ga3c", "ga3c-shuffled", "reinforce-pong"
-_ONE_CORE = ("runtime", "local"), ("evaluation.every", 0)
+_NO_EVALUATOR = (("evaluation.every", 0),)
+_ONE_CORE = ("runtime", "local"), *_NO_EVALUATOR
 _SLIM = *_ONE_CORE, ("network.trunk", "slim")
 _EIGHT_LEVELS = ("algorithm.samples", 8), ("algorithm.target_samples", 8)
 _FOREGROUND = (("network.input", "foreground"),)
@@ -68,7 +69,7 @@ REPRODUCTIONS = {
     # No target score: one lucky game of Breakout lifts the mean of ten past any modest one.
     "dqn-nips-on-breakout": Reproduction("dqn-nips", "breakout", "2.5M"),
     **{
-        f"{preset}-on-freeway": Reproduction(preset, "freeway", "1.5M", seeds=(1, 2, 3))
+        f"{preset}-on-freeway": Reproduction(preset, "freeway", "1.5M", settings=_NO_EVALUATOR, seeds=(1, 2, 3))
         for preset in ("a3c-tb", "a3c-tb-sil", "lider")
     },
     "rainbow": Reproduction("rainbow", "ms_pacman", "500k", None, "dopamine", _ONE_CORE),
