@@ -44,6 +44,12 @@ class Reproduction(NamedTuple):
 _ON_PONG = "a3c", "a3c-lstm", "a3c-tb", "ga3c", "ga3c-shuffled", "reinforce-pong"
 _NO_EVALUATOR = (("evaluation.every", 0),)
 _ONE_CORE = ("runtime", "local"), *_NO_EVALUATOR
+# With these settings, the presets differ only in imitating and refreshing.
+_ON_FREEWAY = {
+    "a3c-tb": (("atari.size", 88), ("network.padding", "same"), ("returns.reward_constant", 2)),
+    "a3c-tb-sil": (),
+    "lider": (),
+}
 _SLIM = *_ONE_CORE, ("network.trunk", "slim")
 _EIGHT_LEVELS = ("algorithm.samples", 8), ("algorithm.target_samples", 8)
 _FOREGROUND = (("network.input", "foreground"),)
@@ -70,7 +76,12 @@ REPRODUCTIONS = {
     "dqn-nips-on-breakout": Reproduction("dqn-nips", "breakout", "2.5M"),
     **{
         f"{preset}-on-freeway": Reproduction(preset, "freeway", "1.5M", settings=_NO_EVALUATOR, seeds=(1, 2, 3))
-        for preset in ("a3c-tb", "a3c-tb-sil", "lider")
+        for preset in _ON_FREEWAY
+    },
+    # Seed 9's untrained network prefers to go up, so its first games hold a few rewards.
+    **{
+        f"{preset}-on-freeway-lucky": Reproduction(preset, "freeway", "1.5M", settings=_NO_EVALUATOR + same, seeds=(9,))
+        for preset, same in _ON_FREEWAY.items()
     },
     "rainbow": Reproduction("rainbow", "ms_pacman", "500k", None, "dopamine", _ONE_CORE),
     "iqn": Reproduction("iqn", "ms_pacman", "500k", None, "dopamine", _ONE_CORE),
