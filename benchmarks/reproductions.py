@@ -20,6 +20,7 @@ import stampede
 from stampede import InputError
 from stampede.training.api import BudgetSpentError
 from stampede.viz.curves import read_curve
+from stampede.viz.labels import read_runs
 
 ROWS = RESULTS / "reproductions.jsonl"
 EVALUATION_GAMES = 50
@@ -50,6 +51,7 @@ _ON_FREEWAY = {
     "a3c-tb-sil": (),
     "lider": (),
 }
+_LONG_STEPS = ("atari.skip", 8), *_NO_EVALUATOR
 _SLIM = *_ONE_CORE, ("network.trunk", "slim")
 _EIGHT_LEVELS = ("algorithm.samples", 8), ("algorithm.target_samples", 8)
 _FOREGROUND = (("network.input", "foreground"),)
@@ -82,6 +84,10 @@ REPRODUCTIONS = {
     **{
         f"{preset}-on-freeway-lucky": Reproduction(preset, "freeway", "1.5M", settings=_NO_EVALUATOR + same, seeds=(9,))
         for preset, same in _ON_FREEWAY.items()
+    },
+    **{
+        f"{preset}-on-freeway-skip": Reproduction(preset, "freeway", "300k", settings=_LONG_STEPS, seeds=(1, 2, 3))
+        for preset in _ON_FREEWAY
     },
     "rainbow": Reproduction("rainbow", "ms_pacman", "500k", None, "dopamine", _ONE_CORE),
     "iqn": Reproduction("iqn", "ms_pacman", "500k", None, "dopamine", _ONE_CORE),
@@ -122,6 +128,7 @@ def summary(out: Path, seed: int) -> dict[str, Any]:
     games = list(zip(column(out / "games.csv", "steps"), column(out / "games.csv", "score"), strict=True))
     played = stampede.evaluate(policy, EVALUATION_GAMES, workers=0, seed=seed)
     return {
+        "protocol": read_runs([out])[0].protocol,
         "steps": steps,
         "last_games": column(out / "metrics.csv", "score")[-1],
         "second_half": fmean(score for ended, score in games if ended >= steps / 2),
@@ -143,7 +150,7 @@ def reproduce(name: str, plan: Reproduction, runs: Path, results: Path) -> None:
         origin = _origin(runs / f"{out.name}.json")
         if not _train(plan, seed, out):
             raise SystemExit(f"{out.name} was interrupted. The same command goes on with it.")
-        row = {"name": name, "seed": seed, "game": plan.game, "preset": plan.preset, "protocol": plan.protocol}
+        row = {"name": name, "seed": seed, "game": plan.game, "preset": plan.preset}
         row["command"] = plan.command(seed)
         _record(row | origin | summary(out, seed), results)
 

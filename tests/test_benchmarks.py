@@ -254,6 +254,7 @@ def test_a_reproduction_is_what_its_command_trains_and_is_recorded_once(tmp_path
         reproductions.reproduce("tiny", plan, tmp_path, results)
     (row,) = reproductions.read_rows(results)
     assert (row["name"], row["steps"], len(row["curve"])) == ("tiny", 200, 3)
+    assert row["protocol"] == "dopamine+frame_cap=200"
     assert command.stampede(*shlex.split(row["command"])[1:], "--out", tmp_path / "typed")["score"] == row["last_games"]
     assert (tmp_path / "typed" / "config.toml").read_text() == (tmp_path / "tiny-3" / "config.toml").read_text()
 
