@@ -4,9 +4,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
-from support.command import by_tenth, check_ray_stays_here, column, preset_settings, train
+from support.command import by_tenth, column, train
 from support.command import stampede as command
 from support.emulator import bare_speed
 from support.provenance import ROOT
@@ -15,14 +14,11 @@ from support.script import Rows, mean_and_interval, run_script
 import stampede
 from stampede import InputError
 from stampede.config.games import games as game_names
-from stampede.config.layers import preset_names
 from stampede.util.machine import usable_cores
 
 sys.path.append(str(ROOT / "tests"))
-from probes import Catch, KeyDoor, greedy_score
+from probes import KeyDoor
 
-# The others are shown on Pong and CartPole themselves.
-PRESETS_ON_CATCH = [name for name in preset_names() if not name.endswith("fast") and "reinforce" not in name]
 KEY_DOOR_METHODS = {
     "`a2c`": ("a2c", {}),
     "`a2c-sil`": ("a2c-sil", {}),
@@ -114,60 +110,6 @@ def staleness(
         }
 
 
-def _shorter_schedules(preset: dict[str, Any]) -> dict[str, Any]:
-    settings: dict[str, Any] = {"log.every": 500, "log.epoch": 0, "checkpoints.steps": 0}
-    settings["evaluation"] = {"every": 2000, "games": 60, "steps": 0, "actions": "greedy", "epsilon": 0}
-    if "exploration" in preset:
-        settings["exploration.mixture"] = "1:1:0.02:10k"
-    if "replay" in preset:
-        settings["replay.warmup"] = 500
-    if preset["algorithm"].get("target_every", 0) > 500:
-        settings["algorithm.target_every"] = 500
-    return settings
-
-
-def _teacher(env: Any, preset: str, steps: int, out: Path) -> Path:
-    options = {"settings": {"rollout": 32}, "runtime": "local", "progress": False}
-    return stampede.train(env, preset=preset, steps=steps, out=out, **options).path
-
-
-def presets(runs: Path, presets: Sequence[str] = PRESETS_ON_CATCH, seconds: float = 240) -> Rows:
-    """Each preset on Catch until an evaluation is perfect, and its speed in the first four seconds on Pong."""
-    for name in presets:
-        check_ray_stays_here(name, {})
-        preset = preset_settings(name)
-        folder = runs / name
-        has_teacher = bool(preset.get("refresher", {}).get("teacher_steps"))
-        solved = stampede.train(
-            Catch,
-            preset=name,
-            settings=_shorter_schedules(preset),
-            teacher=_teacher(Catch, "async-ppo", 6000, folder / "catch-teacher") if has_teacher else None,
-            callback=lambda row: (row["evaluation_score"] or 0) >= 0.98,
-            seconds=seconds,
-            out=folder / "catch",
-            progress=False,
-        )
-        best = stampede.load_policy(solved.path / "best.safetensors")
-        timed = stampede.train(
-            "pong",
-            preset=name,
-            # No warm-up and a short queue, so that the speed is that of learning.
-            settings={"replay.warmup": 32, "batched.queue": 4} if "replay" in preset else {},
-            teacher=_teacher("pong", "lider", 1, folder / "pong-teacher") if has_teacher else None,
-            seconds=4,
-            out=folder / "pong",
-            progress=False,
-        )
-        yield {
-            "preset": name,
-            "catch_steps": best.card.steps if solved.stopped_by == "callback" else None,
-            "caught": (greedy_score(best, Catch(), 200) + 1) / 2,
-            "steps_per_second": timed.steps_per_second,
-            "updates_per_step": timed.updates / timed.steps,
-        }
-
-
 def key_door(runs: Path, seeds: Sequence[int] = (1, 2, 3, 4), steps: int = 60_000) -> Rows:
     """Actor-critic, self-imitation and LiDER on a small maze, at equal steps."""
     for number, (method, (preset, settings)) in enumerate(KEY_DOOR_METHODS.items()):
@@ -184,4 +126,4 @@ def key_door(runs: Path, seeds: Sequence[int] = (1, 2, 3, 4), steps: int = 60_00
 
 
 if __name__ == "__main__":
-    run_script(__doc__, pong, games, all_games, staleness, presets, key_door)
+    run_script(__doc__, pong, games, all_games, staleness, key_door)

@@ -39,12 +39,6 @@ TABLES: dict[str, list[Column]] = {
         ("30 evaluation games", "evaluation", ",.0f"),
     ],
     "families": [PRESET, SCORE, STEPS, SECONDS],
-    "presets": [
-        PRESET,
-        ("Steps to solve Catch", "catch_steps", ","),
-        ("Pong steps/s", "steps_per_second", ",.0f"),
-        ("Updates a step", "updates_per_step", ".3f"),
-    ],
     "peers-ppo": [
         GAME,
         ("`async-ppo`", "ours", ",.0f"),
