@@ -45,7 +45,7 @@ class Reproduction(NamedTuple):
 _ON_PONG = "a3c", "a3c-lstm", "a3c-tb", "ga3c", "ga3c-shuffled", "reinforce-pong"
 _NO_EVALUATOR = (("evaluation.every", 0),)
 _ONE_CORE = ("runtime", "local"), *_NO_EVALUATOR
-# With these settings, the presets differ only in imitating and refreshing.
+# The settings that give each preset the same network and returns.
 _ON_FREEWAY = {
     "a3c-tb": (("atari.size", 88), ("network.padding", "same"), ("returns.reward_constant", 2)),
     "a3c-tb-sil": (),
