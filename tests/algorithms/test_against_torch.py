@@ -31,8 +31,22 @@ def features_of(weights, observations, is_padded):
     return linear(weights, "trunk.dense", maps.permute(0, 2, 3, 1).flatten(1)).relu()
 
 
-def logs_and_values(weights, observations, is_padded):
+def remembered(weights, features, state):
+    hidden, cell = torch.tensor(state).double().chunk(2)
+    hiddens = []
+    for row in features:
+        sums = linear(weights, "memory.from_input", row) + linear(weights, "memory.from_hidden", hidden)
+        admit, keep, show, candidate = sums.chunk(4)
+        cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+        hidden = show.sigmoid() * cell.tanh()
+        hiddens.append(hidden)
+    return torch.stack(hiddens)
+
+
+def logs_and_values(weights, observations, is_padded, state=()):
     features = features_of(weights, observations, is_padded)
+    if len(state):
+        features = remembered(weights, features, state)
     return linear(weights, "scores", features).log_softmax(1), linear(weights, "value", features)[:, 0]
 
 
@@ -47,7 +61,7 @@ def transformed_backup(reward, future, constant):
 
 
 def step_losses(weights, rollout, value_weight, is_padded, backup=plain_backup):
-    logs, values = logs_and_values(weights, rollout.observations[:, 0], is_padded)
+    logs, values = logs_and_values(weights, rollout.observations[:, 0], is_padded, rollout.states[0, 0])
     future = values[-1].detach()
     losses = []
     for t in reversed(range(len(rollout.actions))):
@@ -142,6 +156,7 @@ def moving_alike(rig):
     ("preset", "transcription"),
     [
         ("a3c", a3c),
+        ("a3c-lstm", a3c),
         ("a3c-adam", a3c_adam),
         ("a3c-tb", a3c_tb),
         ("a3c-tb-sil", partial(a3c_tb, is_padded=True, constant=2)),

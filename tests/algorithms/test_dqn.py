@@ -100,6 +100,8 @@ LOPSIDED = {"network.init": "orthogonal", "network.head_gain": 3, "algorithm.ent
         ("dqn-fast", {"network.quantiles": 16, "algorithm.temperature": 0.03, "algorithm.gap_limit": 1}),
         ("dqn-fast", {"network.quantiles": 3, "network.path": "dense"}),
         ("a3c", {}),
+        ("a3c-lstm", {}),
+        ("a3c-lstm", {"algorithm.actors_per_update": 2}),
         ("a2c", {"network.trunk": "nips", "network.head_gain": 30}),
         ("ga3c", {**LOPSIDED, "algorithm.probability_floor": 0.3}),
         ("ga3c", {**LOPSIDED, "algorithm.probability_floor": 0, "algorithm.probability_offset": 0.1}),

@@ -248,3 +248,33 @@ def test_the_kernel_engine_gives_torchs_gradients(frames, head, settings):
         engine.backward(upstream[:, :6], upstream[:, 6] if head == "policy" else None)
     assert oracle.gradients.abs().max() > 0.01
     assert_close(kernels.gradients, oracle.gradients)
+
+
+@pytest.mark.parametrize(
+    ("steps", "batch", "is_blank", "takes_torch"), [(4, 2, False, False), (4, 2, True, False), (1, 9, False, True)]
+)
+def test_the_kernel_engine_gives_torchs_gradients_through_an_lstm(frames, steps, batch, is_blank, takes_torch):
+    """A blank network's hidden vector is exactly zero, and must still pass gradients on."""
+    kernels = engine_for(build(frames, path="sparse", lstm=22), trained=True)
+    oracle = Engine(build(frames, path="dense", lstm=22), trained=True)
+    oracle.network.memory.owned = False
+    random = np.random.default_rng(0)
+    images = random.choice(frames[0], steps * batch)
+    states = random.standard_normal((batch, 44), np.float32) * (not is_blank)
+    ended = np.arange(steps * batch).reshape(steps, batch) == 3
+    upstream = random.standard_normal((steps * batch, 7), np.float32)
+    found = []
+    for engine in kernels, oracle:
+        if is_blank:
+            engine.network.memory.from_input.weight.data.zero_()
+            engine.network.memory.from_input.bias.data.zero_()
+            engine.network.memory.from_hidden.bias.data.zero_()
+        with mock.patch.object(engine.network, "unroll", wraps=engine.network.unroll) as by_torch:
+            found.append(engine.unroll(images, states, ended))
+        assert by_torch.called == (takes_torch or engine is oracle)
+        engine.backward(upstream[:, :6], upstream[:, 6])
+    for actual, expected in zip(*found, strict=True):
+        assert_close(torch.tensor(actual), torch.tensor(expected))
+    for actual, expected in zip(kernels.network.parameters(), oracle.network.parameters(), strict=True):
+        assert_close(actual.grad, expected.grad)
+    assert oracle.network.memory.from_input.weight.grad.abs().max() > 1e-3

@@ -3,6 +3,7 @@
 L_t = −A_t·log π(a_t|s_t) + c·(G_t − V(s_t))² − β·H_t        A_t = sg(G_t − V(s_t))
 """
 
+import operator
 from collections.abc import Iterator
 from itertools import starmap
 from typing import ClassVar
@@ -53,12 +54,20 @@ class ActorCritic(Algorithm):
     def updates(self, rollout: Rollout | None) -> Iterator[Tensor | None]:
         if rollout is None or not self._suits_kernels(ActorCritic, "losses", "loss"):
             return super().updates(rollout)
-        return starmap(self._add_gradient, rollout.flat_groups(self.settings.actors_per_update, self.targets(rollout)))
+        size = self.settings.actors_per_update
+        groups = rollout.flat_groups(size, self.targets(rollout))
+        if not self.network.state_size:
+            return starmap(self._add_gradient, groups)
+        memories = [(rollout.states[0, columns], rollout.ended[:, columns]) for columns in rollout.groups(size)]
+        return starmap(self._add_gradient, map(operator.add, groups, memories))
 
-    def _add_gradient(self, observations: Observations, actions: np.ndarray, returns: np.ndarray) -> None:
-        """The gradient of `loss`, by kernels."""
+    def _add_gradient(
+        self, frames: Observations, actions: np.ndarray, returns: np.ndarray, *memory: np.ndarray
+    ) -> None:
+        """The gradient of `loss`, by kernels. An LSTM's `memory` is the first states and the endings."""
         settings = self.settings
-        scores, values, _ = self.network.engine.forward(observations, record=True)
+        engine = self.network.engine
+        scores, values, _ = engine.unroll(frames, *memory) if memory else engine.forward(frames, record=True)
         scores, values = map(np.array, (scores, values))  # torch may still need the originals
         error, entropy = kernels.actor_critic(
             scores, values, actions, returns, settings.value_weight, settings.entropy_weight,
@@ -67,7 +76,7 @@ class ActorCritic(Algorithm):
         )  # fmt: skip
         self.record("value_error", error)
         self.record("entropy", entropy)
-        self.network.engine.backward(scores, values)
+        engine.backward(scores, values)
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:
         returns = self.network.tensor(self.targets(rollout))

@@ -120,7 +120,7 @@ class Algorithm(ABC):
     def _suits_kernels(self, kind: type, *steps: str) -> bool:
         """Whether the engine can take gradients without autograd, and these methods are still those of `kind`."""
         network = self.network
-        is_compiled = isinstance(network.engine, KernelEngine) and network.has_kernel_heads and not network.state_size
+        is_compiled = isinstance(network.engine, KernelEngine) and network.has_kernel_heads
         return is_compiled and not self._overrides(kind, *steps)
 
     def spare_losses(self) -> Iterator[Tensor]:

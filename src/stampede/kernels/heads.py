@@ -107,18 +107,19 @@ def heads(
 @kernel
 def head_backward(
     features: np.ndarray,
+    is_rectified: bool,
     first: int,
     weights: np.ndarray,
     upstream: np.ndarray,
     weight_gradients: np.ndarray,
     sum_gradients: np.ndarray,
 ) -> None:
-    """Add to the gradients of a head that reads the features from `first` on, and of the sums before their ReLU."""
+    """Add to the gradients of a head that reads the features from `first` on, and of the features before any ReLU."""
     for row in range(len(features)):
         gradient = upstream[row]
         for unit in range(len(weights)):
             feature = features[row, first + unit]
-            if feature > 0:
+            if feature > 0 or not is_rectified:
                 sum_gradients[row, first + unit] += dot(gradient, weights[unit])
                 for output in range(len(gradient)):
                     weight_gradients[unit, output] += feature * gradient[output]

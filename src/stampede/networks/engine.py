@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from stampede.frames import Observations
 from stampede.kernels import heads as kernels
 from stampede.kernels.simd import BLOCK, LANES, huge_page_zeros, round_up
-from stampede.networks.lstm import unroll
-from stampede.networks.network import Network, Prediction
+from stampede.networks.lstm import TORCH_FROM, unroll, unroll_backward
+from stampede.networks.network import Network, Outputs, Prediction
 from stampede.networks.trunks import ConvolutionalTrunk
 from stampede.util.errors import TrainingError
 
@@ -72,6 +72,12 @@ class Engine:
             self._recorded: Any = outputs
         return outputs.arrays()
 
+    def unroll(self, observations: Observations, states: np.ndarray, ended: np.ndarray) -> Prediction:
+        """`forward` with `record`, for the flattened steps of [time, batch] sequences that begin in `states`."""
+        sequences = observations.reshape(*ended.shape, *observations.shape[1:])
+        self._recorded = Outputs(*(each.flatten(0, 1) for each in self.network.unroll(sequences, states, ended)))
+        return self._recorded.arrays()
+
     def quantiles(self, observations: Observations, record: bool = False) -> np.ndarray:
         """`forward`, for a Q network without an LSTM, as [batch, action, quantile]. `backward` takes that shape."""
         with torch.set_grad_enabled(record):
@@ -97,7 +103,7 @@ def _gradient_of(parameter: Any) -> np.ndarray:
 
 
 class KernelEngine(Engine):
-    """For convolutions on the CPU. Torch takes masks, several actions, and a LayerNorm's or LSTM's backward pass."""
+    """For convolutions on the CPU. Torch takes masks, several actions, and a LayerNorm's backward pass."""
 
     def __init__(self, network: Network, trained: bool, spare: int = 0) -> None:
         super().__init__(network, trained, spare)
@@ -120,31 +126,42 @@ class KernelEngine(Engine):
         found = self._run(observations, states, record)
         return super().forward(observations, states, record) if found is None else found[1]
 
+    def unroll(self, observations: Observations, states: np.ndarray, ended: np.ndarray) -> Prediction:
+        found = self._run(observations, states, True, ended)
+        return super().unroll(observations, states, ended) if found is None else found[1]
+
     def quantiles(self, observations: Observations, record: bool = False) -> np.ndarray:
         found = self._run(observations, None, record)
         return super().quantiles(observations, record) if found is None else found[0]
 
     def _run(
-        self, observations: Observations, states: np.ndarray | None, record: bool
+        self, observations: Observations, states: np.ndarray | None, record: bool, ended: np.ndarray | None = None
     ) -> tuple[np.ndarray, Prediction] | None:
-        needs_torch = not self.network.has_kernel_heads or (record and (self._lstm or self._trunk.norm is not None))
+        rows = len(observations)
+        sequences = rows if ended is None else ended.shape[1]
+        backward_needs_torch = self._trunk.norm is not None or (self._lstm and sequences >= TORCH_FROM)
+        needs_torch = not self.network.has_kernel_heads or (record and backward_needs_torch)
         pixels = None if needs_torch else self._trunk.find_changes(observations)
         if record:
             self._tape = None
         if pixels is None:
             return None
-        rows = len(pixels)
         path = self._trunk.sparse_path(pixels)
         loan = path.borrow_tape(rows)
         features = path.forward(pixels, loan.buffers)
         kernels.rectify(features, *self._norm)
-        if record:
-            self._tape = path, pixels, loan, features
+        lstm_tape = None
         if states is None or not self._lstm:
             states = np.zeros((rows, self.network.state_size), np.float32)
         if self._lstm:
-            states = unroll(features[None], states, np.zeros((1, rows), np.bool_), self._lstm)[-1][0]
+            ended = np.zeros((1, rows), np.bool_) if ended is None else np.ascontiguousarray(ended)
+            inputs = features.reshape(*ended.shape, -1)
+            steps = unroll(inputs, states, ended, self._lstm)
+            lstm_tape = inputs, ended, steps
+            states = steps[-1].reshape(rows, -1)
             features = states[:, : states.shape[1] // 2].copy()
+        if record:
+            self._tape = path, pixels, loan, features, lstm_tape
         scores = np.empty((rows, self.network.actions), np.float32)
         values = np.empty(rows, np.float32)
         outputs = np.empty((rows, len(self._heads[1])), np.float32)
@@ -154,7 +171,7 @@ class KernelEngine(Engine):
     def backward(self, score_gradients: np.ndarray, value_gradients: np.ndarray | None = None) -> None:
         if self._tape is None:
             return super().backward(score_gradients, value_gradients)
-        path, pixels, loan, features = self._tape
+        path, pixels, loan, features, lstm_tape = self._tape
         if score_gradients.ndim == 2 and (count := self.network.quantiles):  # those of the quantiles' mean
             score_gradients = np.repeat(score_gradients[..., None] / count, count, 2)
         if self.network.dueling:
@@ -166,9 +183,17 @@ class KernelEngine(Engine):
         sums = np.zeros_like(features)
         for layer, weights, first, gradients in heads:
             upstream = np.ascontiguousarray(gradients, np.float32).reshape(len(features), -1)
-            kernels.head_backward(features, first, weights, upstream, _gradient_of(layer.weight), sums)
+            kernels.head_backward(features, not self._lstm, first, weights, upstream, _gradient_of(layer.weight), sums)
             _gradient_of(layer.bias)[:] += upstream.sum(0)
+        if self._lstm:
+            sums = self._lstm_backward(sums, *lstm_tape)
         path.backward(sums, pixels, loan.buffers, _gradient_of)
+
+    def _lstm_backward(self, gradients: np.ndarray, inputs: np.ndarray, ended: np.ndarray, steps: Any) -> np.ndarray:
+        """From the gradients of the hidden vectors, those of the trunk's sums before their ReLU."""
+        of_states = np.concatenate([gradients, np.zeros_like(gradients)], 1).reshape(*ended.shape, -1)
+        of_inputs = unroll_backward(inputs, ended, steps, of_states, self.network.memory.parameters()).numpy()
+        return (of_inputs * (inputs > 0)).reshape(len(gradients), -1)
 
 
 def engine_for(network: nn.Module, trained: bool, spare: int = 0) -> Engine:

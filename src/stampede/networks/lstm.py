@@ -1,5 +1,6 @@
 """An LSTM: by kernels for a few sequences on the CPU, and otherwise by torch."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from stampede.kernels import lstm as kernels
 from stampede.networks.layers import Dense
 
 # The kernels read the weights once for each sequence, and torch once for all.
-_TORCH_FROM = 9
+TORCH_FROM = 9
 
 
 class LSTM(nn.Module):
@@ -30,7 +31,7 @@ class LSTM(nn.Module):
     def forward(self, features: Tensor, state: Tensor, ended: Tensor | None) -> Tensor:
         """States after each of [time, batch] steps. A state is zeroed for the step after an ending."""
         suits_kernels = self.owned and features.is_cpu and not state.requires_grad
-        if suits_kernels and features.shape[1] < _TORCH_FROM:
+        if suits_kernels and features.shape[1] < TORCH_FROM:
             endings = np.zeros(features.shape[:2], np.bool_) if ended is None else ended.contiguous().numpy()
             return _Unroll.apply(features, state.numpy(), endings, *self.parameters())
         steps, batch, _ = features.shape
@@ -61,28 +62,32 @@ def unroll(features: np.ndarray, state: np.ndarray, ended: np.ndarray, weights: 
     return befores, gates, afters
 
 
+def unroll_backward(
+    features: np.ndarray, ended: np.ndarray, tape: Any, state_gradients: np.ndarray, parameters: Iterable[Any]
+) -> Tensor:
+    """Add to the parameters' gradients, and return the features'. This overwrites `state_gradients`."""
+    input_weights, input_biases, hidden_weights, hidden_biases = parameters
+    found = np.empty_like(tape[1])
+    kernels.unroll_backward(ended, hidden_weights.detach().numpy(), state_gradients, found, *tape)
+    gates = torch.from_numpy(found).flatten(0, 1)
+    hiddens = tape[0][..., : len(hidden_weights)]
+    for inputs, weights, biases in (features, input_weights, input_biases), (hiddens, hidden_weights, hidden_biases):
+        if weights.requires_grad:
+            weights.grad.addmm_(torch.from_numpy(inputs.reshape(len(gates), -1)).T, gates)
+            biases.grad.add_(gates.sum(0))
+    return (gates @ input_weights.detach().T).view(features.shape)
+
+
 class _Unroll(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, state: np.ndarray, ended: np.ndarray, *parameters: Tensor) -> Tensor:
-        ctx.features = features.detach().contiguous()
+        ctx.features = features.detach().contiguous().numpy()
         ctx.ended = ended
         ctx.parameters = parameters
-        ctx.tape = unroll(ctx.features.numpy(), state, ended, [parameter.detach().numpy() for parameter in parameters])
+        ctx.tape = unroll(ctx.features, state, ended, [parameter.detach().numpy() for parameter in parameters])
         return torch.tensor(ctx.tape[-1])
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
-        input_weights, input_biases, hidden_weights, hidden_biases = ctx.parameters
-        found = np.empty_like(ctx.tape[1])
-        kernels.unroll_backward(ctx.ended, hidden_weights.detach().numpy(), gradients.numpy().copy(), found, *ctx.tape)
-        gates = torch.from_numpy(found).flatten(0, 1)
-        hiddens = torch.from_numpy(ctx.tape[0])[..., : len(hidden_weights)]
-        for inputs, weights, biases in (
-            (ctx.features, input_weights, input_biases),
-            (hiddens, hidden_weights, hidden_biases),
-        ):
-            if weights.requires_grad:
-                weights.grad.addmm_(inputs.flatten(0, 1).T, gates)
-                biases.grad.add_(gates.sum(0))
-        return (gates @ input_weights.T).view_as(ctx.features), *[None] * 6
+        return unroll_backward(ctx.features, ctx.ended, ctx.tape, gradients.numpy().copy(), ctx.parameters), *[None] * 6
