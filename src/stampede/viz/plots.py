@@ -120,7 +120,7 @@ def draw(methods: Methods, agents: Mapping[str, str], axis: str, target: Target)
             canvas.lines[label + f" ({seeds} seeds)" * (seeds > 1)] = lines[label]
             notes += ["mean and range of seeds"] * (seeds > 1)
         if agents.keys() & lines.keys() and shared != {references.PROTOCOL}:
-            notes.append(f"published agents under protocol {references.PROTOCOL}")
+            notes.append(f"the published scores use protocol {references.PROTOCOL}")
         canvas.legend_title = "; ".join(dict.fromkeys(notes))
 
 
