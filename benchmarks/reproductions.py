@@ -70,7 +70,6 @@ REPRODUCTIONS = {
     "a3c-adam-on-pong": Reproduction("a3c-adam", "pong", "2.4M", -5),
     "async-nstep-q-on-pong": Reproduction("async-nstep-q", "pong", "4M", -5),
     "async-nstep-q-on-pong-foreground": Reproduction("async-nstep-q", "pong", "12M", -5, settings=_FOREGROUND),
-    "a3c-lstm-on-pong-start": Reproduction("a3c-lstm", "pong", "2.1M", -5),
     "a3c-lstm-on-pong-start-foreground": Reproduction("a3c-lstm", "pong", "2.1M", -5, settings=_FOREGROUND),
     "a3c-adam-on-pong-lr": Reproduction("a3c-adam", "pong", "12M", -5, settings=(("optimizer.lr", 1e-4),)),
     "reinforce-pong-on-pong-server": Reproduction(
