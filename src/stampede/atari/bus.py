@@ -1,0 +1,104 @@
+"""Which chip answers at an address. An access whose address is known when compiling goes straight to its register."""
+
+from stampede.atari.cartridge import read_cartridge, write_cartridge
+from stampede.atari.compiler.intrinsics import known, rarely
+from stampede.atari.compiler.language import outlined
+from stampede.atari.riot import read_riot, write_riot
+from stampede.atari.state import cart, r, s
+from stampede.atari.tia import DELAYS, LINE_CYCLES, VSYNC, WRITERS, WSYNC, read_tia
+
+# A translated block has at most this many instructions and WSYNCs.
+LONGEST_BLOCK = 40
+MOST_WAITS = 4
+
+_WROTE = 256  # added to `r.bus` after a write
+
+
+def _deadline() -> int:
+    """From this cycle on, a write to the TIA ends the frame."""
+    return (343 if cart.is_pal else 291) * LINE_CYCLES
+
+
+def last_safe_cycle() -> int:
+    """A block that is entered before this cycle cannot reach the deadline, so it need not test for it."""
+    return _deadline() - (LONGEST_BLOCK + 1) * 8 - (MOST_WAITS + 1) * LINE_CYCLES
+
+
+def _end_of_line(cycle: int) -> int:
+    return (cycle + LINE_CYCLES - 1) // LINE_CYCLES * LINE_CYCLES
+
+
+@outlined
+def _write_any_tia(register: int, value: int, cycle: int, bus: int) -> int:
+    """Return the cycle at which the processor goes on."""
+    if rarely(cycle >= _deadline()):
+        s.stop = 1
+    clock = cycle * 3 + DELAYS[register]
+    s.touched = max(s.touched, clock)
+    WRITERS[register](value, clock)
+    return _end_of_line(cycle) if register == WSYNC and bus < _WROTE else cycle
+
+
+@outlined
+def _read_any_tia(register: int, cycle: int) -> int:
+    s.touched = max(s.touched, cycle * 3)
+    return read_tia(register, cycle)
+
+
+@outlined
+def _read_any_riot(register: int, cycle: int) -> int:
+    return read_riot(register, cycle)
+
+
+@outlined
+def _write_any_riot(address: int, value: int, cycle: int) -> None:
+    write_riot(address, value, cycle)
+
+
+def read(address: int) -> int:
+    if address & 0x1000:
+        value = read_cartridge(address)
+    elif rarely(not address & 0x80):
+        driven = read_tia(address & 15, r.cycle) if known(address) else _read_any_tia(address & 15, r.cycle) & 0xC0
+        value = driven | r.bus & 0x3F
+    elif rarely(address & 0x200):
+        value = read_riot(address & 7, r.cycle) if known(address) else _read_any_riot(address & 7, r.cycle) & 255
+    else:
+        value = s.ram[address & 127]
+    r.bus = value
+    return value
+
+
+def _write_tia(register: int, value: int) -> None:
+    if not known(register):
+        r.cycle = _write_any_tia(register, value, r.cycle, r.bus)
+        r.leave |= s.stop or r.cycle >= last_safe_cycle()
+    elif register == WSYNC:
+        r.cycle = _end_of_line(r.cycle)
+        r.waits += 1
+    else:
+        WRITERS[register](value, r.cycle * 3 + DELAYS[register])
+        if register == VSYNC:
+            r.leave = s.stop
+
+
+def write(address: int, value: int) -> None:
+    if rarely(address & 0x1000):
+        write_cartridge(address, value)
+    elif not address & 0x80:
+        _write_tia(address & 63, value)
+    elif rarely(address & 0x200):
+        (write_riot if known(address) else _write_any_riot)(address, value, r.cycle)
+    else:
+        s.ram[address & 127] = value
+    r.bus = value + _WROTE
+
+
+def fetch() -> int:
+    address = r.pc
+    r.pc = address + 1 & 0xFFFF
+    return read(address)
+
+
+def read_word(low: int, high: int) -> int:
+    return read(low) + read(high) * 256
