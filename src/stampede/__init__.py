@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from stampede.demos.importer import import_demos
     from stampede.demos.recorder import record
     from stampede.demos.summary import describe_demos
+    from stampede.envs.view import make_env
     from stampede.evaluation.api import Evaluation, evaluate
     from stampede.evaluation.export import export
     from stampede.storage.policy import Policy, load_policy
@@ -35,6 +36,7 @@ __all__ = [
     "export",
     "import_demos",
     "load_policy",
+    "make_env",
     "plot",
     "pretrain",
     "record",
@@ -61,6 +63,7 @@ _MODULES = {
     "evaluate": "evaluation.api",
     "Policy": "storage.policy",
     "load_policy": "storage.policy",
+    "make_env": "envs.view",
     "Run": "training.api",
     "resume": "training.api",
     "train": "training.api",

@@ -7,12 +7,13 @@ import numpy as np
 
 from stampede.algorithms.rehearsal import Rehearsal
 from stampede.algorithms.role import Role
-from stampede.envs.bookmarks import read_bookmark, write_bookmark
+from stampede.envs.bookmarks import read_bookmark, write_bookmarks
 from stampede.envs.vector import Driver, VectorEnv
 from stampede.frames import Frames
 from stampede.networks.network import Network
 from stampede.ops.actions import select_actions
 from stampede.replay.episodes import Episode, EpisodeBuffers, Start
+from stampede.storage import migrations
 
 METRICS = "refresh_success", "refresh_old_return", "refresh_new_return", "refresh_step_count"
 
@@ -28,6 +29,7 @@ class Refresher(Role):
         self,
         past: EpisodeBuffers,
         envs: VectorEnv,
+        env_name: str,
         teacher: Network | None,
         rehearsal: Rehearsal,
         random: np.random.Generator,
@@ -37,6 +39,7 @@ class Refresher(Role):
         self._sink = past.r or past.d
         self._lane = 0 if past.r else rehearsal.config.actors
         self._envs = envs
+        self._env_name = env_name
         self._teacher = teacher
         self._rehearsal = rehearsal
         self._learner = rehearsal.learner
@@ -82,27 +85,28 @@ class Refresher(Role):
 
     def _play(self, start: Start) -> tuple[Episode, float]:
         """The steps up to the end of a life or of the game, and the value of what would follow them."""
-        (env,) = self._envs.envs
+        envs = self._envs
         network = self._learner.network
         episode = Episode()
 
-        def act(frames: Frames, states: np.ndarray) -> tuple[list[int], np.ndarray]:
+        def act(frames: Frames, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             if self._teacher is not None and len(episode.actions) < self._settings.teacher_steps:
                 action = int(self._teacher.predict(frames)[0].argmax())
             else:
                 action = int(select_actions(network.predict(frames)[0], False, _NO_EXPLORATION, self._random)[0][0])
             if self._sink.bookmarks is not None:
-                write_bookmark(env, start.bookmark)
+                write_bookmarks(envs.bookmarks(), self._sink.bookmarks.format.reference, start.bookmark[None])
             self._sink.note(episode, frames[0], start.bookmark, action)
-            return [action], states
+            return np.array([action]), states
 
-        self._envs.set_state([read_bookmark(start.bookmark, env.backend, start.observation)])
-        for _, (step,) in itertools.islice(Driver(self._envs, restarts=0).play(act), self._settings.longest):
+        state = read_bookmark(start.bookmark, envs.backend, start.observation)
+        envs.set_state([migrations.bookmarked(state, self._env_name)])
+        for _ in itertools.islice(Driver(envs, restarts=0).play(act), self._settings.longest):
             self._learner.counters.add_steps(1)
-            episode.rewards.append(float(np.float32(step.reward)))  # as rollouts hold it, so that equal play ties
-            if step.terminated:
+            episode.rewards.append(float(np.float32(envs.rewards[0])))  # as rollouts hold it, so that equal play ties
+            if envs.terminated[0]:
                 break
-        return episode, float(network.predict(self._envs.frames)[1][0]) if step.truncated else 0.0
+        return episode, float(network.predict(envs.frames)[1][0]) if envs.truncated[0] else 0.0
 
     def get_state(self) -> dict[str, Any]:
         counters = [self._counted_steps, self._credit]

@@ -1,5 +1,6 @@
 """A game as machine code: what ale-py tells of its cartridge, its rules, and the translation of its ROM."""
 
+import ctypes
 import functools
 import tomllib
 from collections.abc import Iterable
@@ -151,6 +152,10 @@ class Game:
         record["interpreter"] = shared.address("interpret")
         banks = max(len(self._rom) // self.facts["bank_size"], 1)
         record["entry"][: banks << 16] = record["interpreter"]
+
+    def address(self, function: str) -> int:
+        """Of `act`, `reset` or `show`, for compiled callers."""
+        return int(ctypes.cast(getattr(self, function), ctypes.c_void_p).value or 0)
 
     def translate(self) -> Entry:
         """Start wherever the interpreter has jumped so far, and follow every branch and call."""

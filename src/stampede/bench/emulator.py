@@ -2,18 +2,25 @@
 
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
+from stampede.atari.console import Console
+from stampede.atari.loading import load_game
 from stampede.config.atari import Atari
 from stampede.config.base import Integer, Positive, Section
 from stampede.config.games import find_game
-from stampede.envs.atari import AtariEnvironment, load_emulator
-from stampede.envs.task import unknown_environment
+from stampede.envs.task import Task, median_image, unknown_environment
 from stampede.util.spawn import spawn
+
+Stepper = Callable[[np.ndarray], None]  # takes a step for each of some uniform draws
+
+_GAMES_AT_ONCE = 8
+_STEPS_AT_ONCE = 400
 
 
 class Request(Section):
@@ -29,39 +36,38 @@ class Request(Section):
         return game.rom
 
 
-def _bare_stepper(rom: str, seed: int) -> Any:
-    emulator = load_emulator(rom, seed)
-    actions = [action.value for action in emulator.getMinimalActionSet()]
+def _bare_stepper(rom: str, seed: int) -> Stepper:
+    console = Console(load_game(rom), seed)
+    actions = console.game.minimal_actions
 
-    def step(draw: float) -> None:
-        action = actions[int(draw * len(actions))]
-        for _ in range(4):
-            emulator.act(action)
-        if emulator.game_over():
-            emulator.reset_game()
-
-    return step
-
-
-def _observed_stepper(rom: str, seed: int) -> Any:
-    env = AtariEnvironment(rom, Atari(), np.random.SeedSequence(seed), training=False)
-    env.reset()
-
-    def step(draw: float) -> None:
-        if env.step(int(draw * len(env.actions))).game_over:
-            env.reset()
+    def step(draws: np.ndarray) -> None:
+        for draw in draws.tolist():
+            console.play(actions[int(draw * len(actions))], frames=4, draws=False)
+            if console.game_over():
+                console.reset_game()
 
     return step
 
 
-def _steps_per_second(step: Any, seconds: float, seed: int) -> float:
+def _observed_stepper(rom: str, seed: int) -> Stepper:
+    task = Task.find(rom, Atari())
+    seeds = np.random.SeedSequence(seed).spawn(_GAMES_AT_ONCE)
+    envs, spec = task.open(seeds, median_image(task.survey(seeds[0])[1]))
+
+    def step(draws: np.ndarray) -> None:
+        for actions in (draws * len(spec.actions)).astype(np.int64).reshape(-1, len(envs)):
+            envs.step(actions)
+
+    return step
+
+
+def _steps_per_second(step: Stepper, seconds: float, seed: int) -> float:
     random = np.random.default_rng(seed)
     steps = 0
     start = time.perf_counter()
     while time.perf_counter() - start < seconds:
-        for draw in random.random(50).tolist():
-            step(draw)
-        steps += 50
+        step(random.random(_STEPS_AT_ONCE))
+        steps += _STEPS_AT_ONCE
     return steps / (time.perf_counter() - start)
 
 
@@ -73,8 +79,9 @@ def _measure_on_request(connection: Any, rom: str, seconds: float, seed: int, ob
 
 
 def in_processes(request: Request, observed: bool = False) -> float:
-    """Steps/s of four `act` calls a step under random actions; `observed` adds Stampede's preprocessing."""
+    """Steps/s of four frames a step under random actions; `observed` adds drawing and preprocessing."""
     rom = request.rom
+    load_game(rom)  # so that it is translated only once
     launched = [spawn(_measure_on_request, rom, request.seconds, seed, observed) for seed in range(request.workers)]
     try:
         for _, connection in launched:

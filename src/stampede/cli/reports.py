@@ -44,6 +44,7 @@ def evaluate(
     wrappers: Wrappers = None,
     assignments: Changes = None,
     network: NetworkAgain = None,
+    verify: Annotated[bool, Option("--verify", help="Replay every frame on ale-py, and fail if one differs.")] = False,
     as_json: Json = False,
 ) -> None:
     """Play whole games with a policy and report their raw scores."""
@@ -60,7 +61,7 @@ def evaluate(
     with _playing():
         result = stampede.evaluate(
             policy, count, steps=steps, protocol=protocol, actions=actions, epsilon=epsilon,
-            seed=seed, workers=workers, env=env, network=network, on_game=report,
+            seed=seed, workers=workers, env=env, network=network, on_game=report, verify=verify,
             wrappers=wrappers or None, settings=parse_assignments(assignments or []),
         )  # fmt: skip
     show(result, as_json)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from stampede.util.errors import InputError, suggest
 
 _TWO_PLAYER = {"combat", "joust", "maze_craze", "warlords"}
-_ID = re.compile(r"(ale/)?(.+?)(-ram)?(noframeskip|deterministic)?(?:-v(\d+))?")
+EMULATORS = "ale_py.env:AtariEnv", "ale_py:AtariEnv", "stampede.atari.env:AtariEnv"
+_ID = re.compile(r"(ale/|stampede/)?(.+?)(-ram)?(noframeskip|deterministic)?(?:-v(\d+))?")
 _SAME_SETTINGS = {"mode": "mode", "difficulty": "difficulty", "repeat_action_probability": "sticky"}
 _KEYWORDS = [*_SAME_SETTINGS, "frameskip", "full_action_space", "max_num_frames_per_episode", "obs_type"]
 # What ale-py's environment does unless its keyword arguments say otherwise.
@@ -43,8 +44,8 @@ def bare_name(name: str) -> str:
 
 
 def without_ale_module(name: str) -> str:
-    """Gymnasium's `ale_py:ID` only makes sure that the Atari ids are registered."""
-    return name.strip().removeprefix("ale_py:")
+    """Gymnasium's `ale_py:ID` only makes sure that the Atari ids are registered, as `stampede.atari:ID` does."""
+    return name.strip().removeprefix("ale_py:").removeprefix("stampede.atari:")
 
 
 def registered(name: str) -> Any:
@@ -67,7 +68,7 @@ def _entry_point(spec: Any) -> str:
 
 
 def is_atari_spec(spec: Any) -> bool:
-    is_emulator = _entry_point(spec) in ("ale_py.env:AtariEnv", "ale_py:AtariEnv")
+    is_emulator = _entry_point(spec) in EMULATORS
     understood = spec.kwargs.keys() <= {"game", *_KEYWORDS}
     return is_emulator and understood and not spec.additional_wrappers and not spec.max_episode_steps
 

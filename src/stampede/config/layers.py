@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
-from stampede.config.atari import PROTOCOLS
+from stampede.config.atari import PROTOCOLS, Atari
 from stampede.config.games import GameName, check_id_exists, find_game, settings_of_keywords, without_ale_module
-from stampede.config.tables import merge
+from stampede.config.tables import merge, tidy
 from stampede.util.errors import InputError, suggest
 
 _FOLDER = resources.files("stampede") / "presets"
@@ -95,6 +95,18 @@ def merge_layers(layers: Sequence[Mapping[str, Any]], parent: str | None = None)
         layers = [with_rules(layer, game if layer.get("env") == given["env"] else None) for layer in layers]
         layers.append({"env": without_ale_module(given["env"])})
     return {**_lay([values, *layers], parent), "preset": preset}
+
+
+def atari_rules(game: str, protocol: str | None, settings: Mapping[str, Any]) -> Atari:
+    """Those that a run of an Atari game would have, under the default preset."""
+    if tidy(settings).keys() - {"atari"}:
+        raise InputError("Only atari settings bear on a game's rules and frames, such as atari.size=88.")
+    layers: list[Mapping[str, Any]] = [
+        {"env": game},
+        {"atari": {"protocol": protocol}} if protocol else {},
+        tidy(settings),
+    ]
+    return Atari.read(merge_layers(layers)["atari"], "atari.")
 
 
 def with_rules(layer: Mapping[str, Any], game: GameName | None) -> Mapping[str, Any]:

@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import ale_py
 import numpy as np
+
+from stampede.atari.play import ACTION_NAMES
 
 SIZE = 900, 630
 _SCREEN = 640, 630
@@ -33,7 +34,7 @@ def nearest_action(controls: set[str], codes: Sequence[int]) -> int:
     """The index of the action that uses most of the pressed controls, and no other."""
     for opposites in {"UP", "DOWN"}, {"LEFT", "RIGHT"}:
         controls = controls - opposites if opposites <= controls else controls
-    uses = [{control for control in _CONTROLS if control in ale_py.Action(code).name} for code in codes]
+    uses = [{control for control in _CONTROLS if control in ACTION_NAMES[code]} for code in codes]
     return max(range(len(codes)), key=lambda index: len(uses[index]) if uses[index] <= controls else -1)
 
 
@@ -101,20 +102,3 @@ class Console:
         self._tapped.clear()
         self._pygame.display.set_caption(f"{self._title} - playing")
         return answer
-
-
-class WatchedEmulator:
-    """An emulator whose every frame is shown, although actions change only once a step."""
-
-    def __init__(self, emulator: Any, console: Console) -> None:
-        self._emulator = emulator
-        self._console = console
-
-    def act(self, action: int) -> float:
-        reward: float = self._emulator.act(action)
-        if not self._emulator.game_over():  # closing the window now must not lose a game that has just ended
-            self._console.show(self._emulator.getScreenRGB())
-        return reward
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._emulator, name)

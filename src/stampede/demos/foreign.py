@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stampede.config.atari import Atari
-from stampede.config.games import find_game
+from stampede.config.games import EMULATORS, find_game
 from stampede.demos.games import Conditions
 from stampede.util.errors import InputError
 
@@ -18,7 +18,7 @@ STATED_SKIP = "frames_per_step"  # the key of the metadata by which a user vouch
 _SCREEN_WIDTH = 160
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
-_EMULATORS = ("ale_py.env:AtariEnv", "ale_py:AtariEnv", "shimmy.atari_env:AtariEnv")
+_EMULATORS = (*EMULATORS, "shimmy.atari_env:AtariEnv")
 # The emulator's options that Stampede's settings can express, with the emulator's defaults.
 _OPTIONS = {
     "frameskip": 4,

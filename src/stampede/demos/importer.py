@@ -19,7 +19,7 @@ from stampede.demos.dataset import DatasetWriter, check_self_contained
 from stampede.demos.games import Conditions, Recording
 from stampede.demos.inert_pickle import load_arrays
 from stampede.demos.summary import Summary, describe_demos
-from stampede.envs.atari import action_codes, load_emulator
+from stampede.envs.atari import action_codes
 from stampede.util.errors import InputError, require
 
 MOST_GAMES = 10_000
@@ -134,7 +134,7 @@ def import_demos(source: str | os.PathLike[str], out: str | os.PathLike[str]) ->
     if (out / "data").exists():
         raise InputError(f"'{out}' already holds a dataset. Choose another --out.")
     settings = Atari.read({"skip": first.frameskip}, "demo.db: ")
-    action_count = len(action_codes(load_emulator(game.rom), settings, game.rom))
+    action_count = len(action_codes(game.rom, settings))
     skipped = []
 
     def readable() -> Iterator[Recording]:

@@ -8,7 +8,7 @@ import numpy as np
 from stampede.config.atari import Atari
 from stampede.demos.dataset import Dataset
 from stampede.demos.games import MOST_BYTES, Conditions, Recording
-from stampede.envs.atari import action_codes, load_emulator
+from stampede.envs.atari import action_codes
 from stampede.envs.preprocessing import resized
 from stampede.envs.task import EnvSpec
 from stampede.frames import FrameFormat
@@ -71,8 +71,7 @@ def load_demos(path: Path, interface: EnvSpec, reference: np.ndarray | None, not
     if wanted.observation == "ram" or interface.wrappers:
         raise InputError(f"'{path}' holds plain screens and rewards, so an agent with RAM or wrappers cannot use it.")
     conversion = _conversion(path, given, wanted)
-    emulator = load_emulator(given.game)
-    theirs, ours = (action_codes(emulator, settings, given.game) for settings in (given.atari, wanted))
+    theirs, ours = (action_codes(given.game, settings) for settings in (given.atari, wanted))
     if dataset.action_count != len(theirs):
         raise InputError(f"'{path}' has {dataset.action_count} actions, and '{given.game}' has {len(theirs)}.")
     translation = np.array([ours.index(code) if code in ours else -1 for code in theirs])

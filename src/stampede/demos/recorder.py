@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from stampede.atari.console import Console as Emulator
 from stampede.config.base import Integer, Section
 from stampede.config.games import find_game
-from stampede.config.layers import merge_layers
-from stampede.config.schema import Config
-from stampede.config.tables import tidy
-from stampede.demos.console import SIZE, Closed, Console, WatchedEmulator, nearest_action
+from stampede.config.layers import atari_rules
+from stampede.demos.console import SIZE, Closed, Console, nearest_action
 from stampede.demos.dataset import DatasetWriter
 from stampede.demos.games import Conditions, Recording
 from stampede.demos.summary import Summary, describe_demos
 from stampede.envs.atari import AtariEnvironment
-from stampede.envs.task import Task, choose_task, describe, unknown_environment
-from stampede.envs.vector import Driver, VectorEnv
+from stampede.envs.task import Task, choose_task, unknown_environment
 from stampede.networks.engine import one_thread
 from stampede.storage.policy import Policy, load_policy
 from stampede.util.errors import InputError
@@ -35,24 +33,18 @@ class _Request(Section):
     seed: Integer | None = Field(ge=0, lt=2**63)
 
 
-def _answer(action: int | None, states: np.ndarray) -> tuple[list[int], np.ndarray] | None:
-    return None if action is None else ([action], states)
-
-
-def _new_game(env: AtariEnvironment) -> VectorEnv:
-    return VectorEnv([env], describe("", env).frame_format())
-
-
-def _play(envs: VectorEnv, choose: Callable[[], int | None], player: str) -> Recording | None:
+def _play(env: AtariEnvironment, choose: Callable[[], int | None], player: str) -> Recording | None:
     """One game that has been reset, until it ends or `choose` returns None. None if it had no step."""
-    env: Any = envs.envs[0]
     frames = [env.observation[-1].copy()]
     lives = [env.lives]
     steps = []
-    for (action,), (step,) in Driver(envs, restarts=0).play(lambda _, states: _answer(choose(), states)):
+    while (action := choose()) is not None:
+        step = env.step(action)
         frames.append(env.observation[-1].copy())
         lives.append(env.lives)
         steps.append((action, step.reward))
+        if step.game_over:
+            break
     if not steps:
         return None
     actions, rewards = map(np.array, zip(*steps, strict=True))
@@ -65,16 +57,23 @@ def _play(envs: VectorEnv, choose: Callable[[], int | None], player: str) -> Rec
 def _by_policy(env: AtariEnvironment, policy: Policy) -> Recording:
     policy.reset()
     actions = policy.card.interface.actions
-    recording = _play(_new_game(env), lambda: actions.index(policy.act(env.observation)), "policy")
+    env.reset()
+    recording = _play(env, lambda: actions.index(policy.act(env.observation)), "policy")
     assert recording is not None
     return recording
 
 
 def _by_keyboard(env: AtariEnvironment, console: Console, keep: Callable[[Recording], None], games: int | None) -> None:
-    emulator = env.emulator
+    twin = Emulator(env.emulator.game)
     kept = 0
 
     def choose() -> int | None:
+        # A step is played all at once, so a twin of the console plays it again to show each of its frames.
+        if env.steps:
+            for action, _ in env.games.trace(0).tolist():
+                twin.play(action)
+                console.show(twin.getScreenRGB())
+        twin.restoreState(env.emulator.cloneState())
         console.status = [f"Score {env.score:g}", f"Step {env.steps:,}", f"Games kept: {kept}"]
         if console.was_tapped("escape"):
             return None
@@ -82,15 +81,13 @@ def _by_keyboard(env: AtariEnvironment, console: Console, keep: Callable[[Record
             return None
         return nearest_action(console.take_controls(), env.actions)
 
-    screen = emulator.getScreenRGB
+    screen = env.picture
     while kept != games:
-        env.emulator = emulator
-        envs = _new_game(env)
+        env.reset()
         console.status = [f"Games kept: {kept}"]
         if console.ask(screen(), ("Enter: start a game", "Escape: quit"), (*_ENTER, "escape")) == "escape":
             return
-        env.emulator = WatchedEmulator(emulator, console)
-        recording = _play(envs, choose, "keyboard")
+        recording = _play(env, choose, "keyboard")
         if recording is None:
             continue
         answer = "return"
@@ -113,14 +110,9 @@ def _task(env: str, policy: Policy | None, protocol: str | None, settings: Mappi
         if interface.wrappers:
             raise InputError("A dataset holds plain screens and rewards, and this policy was trained behind wrappers.")
         return choose_task(interface.name, interface.atari, env)
-    if tidy(settings).keys() - {"atari"}:
-        raise InputError("Only atari settings bear on a recording, such as atari.size=88.")
-    config = Config.read(
-        merge_layers([{"env": env}, {"atari": {"protocol": protocol}} if protocol else {}, tidy(settings)])
-    )
-    if config.atari is None:
+    if find_game(env) is None:
         raise InputError(f"{unknown_environment(env)} Only Atari games can be recorded.")
-    return Task.find(env, config.atari)
+    return Task.find(env, atari_rules(env, protocol, settings))
 
 
 def record(

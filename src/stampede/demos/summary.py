@@ -5,12 +5,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import ale_py
 import numpy as np
 
 from stampede.config.games import games
 from stampede.demos.dataset import Dataset
-from stampede.envs.atari import action_codes, load_emulator
+from stampede.envs.atari import action_names
 from stampede.util.errors import InputError
 
 _MOST_ACTIONS = 1000
@@ -53,7 +52,7 @@ def describe_demos(path: str | os.PathLike[str]) -> Summary:
     settings = dataset.known_conditions.atari
     if rom not in games():
         raise InputError(f"'{path}' holds games of '{rom[:100]}', which ale-py does not have.")
-    names = [ale_py.Action(code).name for code in action_codes(load_emulator(rom), settings, rom)]
+    names = action_names(rom, settings)
     if dataset.action_count != len(names):  # a wrapper has changed them, so their names are not known
         if dataset.action_count > _MOST_ACTIONS:
             raise InputError(f"'{path}' has {dataset.action_count:,} actions, beyond the limit of {_MOST_ACTIONS:,}.")

@@ -1,4 +1,4 @@
-"""What `VectorEnv` needs from a backend: one game at a time."""
+"""One environment, played a game at a time."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

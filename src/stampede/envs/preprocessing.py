@@ -1,4 +1,4 @@
-"""From the emulator's screen to a stack of frames.
+"""How the emulator's screen becomes a frame.
 
 Every variant is a shade for each palette colour, a maximum over two screens, and a separable resize.
 """
@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stampede.atari import palette
+from stampede.atari.game import Game
 from stampede.config.atari import Atari
-from stampede.kernels import screen as kernels
-from stampede.kernels.simd import BYTE_LANES, round_up
+from stampede.kernels.screen import FLAGS, WIDTH, WORDS, Resize, Views
+from stampede.kernels.simd import aligned_zeros
 
 
 class Taps(NamedTuple):
@@ -18,6 +20,10 @@ class Taps(NamedTuple):
 
     sources: np.ndarray
     weights: np.ndarray
+
+    def padded(self, count: int) -> "Taps":
+        padding = (0, 0), (0, count - self.sources.shape[1])
+        return Taps(np.pad(self.sources, padding, "edge"), np.pad(self.weights, padding))
 
 
 def _area(size: int, outputs: int, keep: slice = slice(None)) -> Taps:
@@ -63,108 +69,62 @@ def resized(grays: np.ndarray, settings: Atari) -> np.ndarray:
     return np.stack([(matrices[0] @ gray @ matrices[1].T + 0.5).astype(np.uint8) for gray in grays])
 
 
-class Preprocessor:
-    """Keeps `stack` up to date. The two binary variants store 1 as 255, like any other white."""
-
-    def __init__(self, emulator: Any, settings: Atari) -> None:
-        self._emulator = emulator
-        self._settings = settings
-        self.screens_pooled = 1 if settings.preprocessing == "diff80" else 2
-        height, width = emulator.getScreenDims()
-        rows, columns = _taps(settings, height, width)
-        self.stack = np.zeros((settings.stack, len(rows.sources), len(columns.sources)), np.uint8)
-        self.pooled = np.zeros((height, width), np.uint8)
-        size = round_up(height * width, BYTE_LANES)
-        self._screens = np.zeros((3, size), np.uint8)
-        self._grays = np.zeros((2, size), np.uint8)
-        self._screen = self._screens[2, : height * width].reshape(height, width)
-        self._shades = np.full(256, -1, np.int16)
-        self._changed = np.zeros(size // BYTE_LANES, np.bool_)
-        pooling = self._grays, self._changed, self.pooled.ravel(), np.zeros(height, np.bool_)
-        line = np.zeros(width, np.float32)
-        flat_stack = self.stack.reshape(settings.stack, -1)
-        self._pushing = *pooling, *rows, *columns, line, flat_stack
-
-    def start(self) -> None:
-        """Begin a game from the current screen, keeping nothing of the last."""
-        self._blank(0)
-        self._blank(1)
-        self.stack.fill(0)
-        self.capture(0)
-        self.push()
-        if not self._settings.zero_fill:
-            self.stack[:-1] = self.stack[-1]
-
-    def capture(self, slot: int) -> None:
-        """Take the current screen as a step's last (slot 0) or last but one (slot 1)."""
-        self._emulator.getScreen(self._screen)
-        while not kernels.capture(self._screens, self._shades, slot, self._grays, self._changed):
-            self._learn_colours()
-
-    def drop_earlier_screen(self) -> None:
-        self._blank(1)
-
-    def keep_pooled(self) -> None:
-        """Let the previous maximum stand in for a last screen that never came, as Gymnasium does."""
-        self._blank(0)
-        self._grays[0, : self.pooled.size] = self.pooled.ravel()
-
-    def push(self) -> None:
-        kernels.push(*self._pushing)
-
-    def get_state(self) -> dict[str, np.ndarray]:
-        return {"stack": self.stack.copy(), "pooled": self.pooled.copy()}
-
-    def set_state(self, state: dict[str, np.ndarray]) -> None:
-        self._blank(0)
-        self._blank(1)
-        self.stack[:] = state["stack"]
-        self.pooled[:] = state["pooled"]
-
-    def _blank(self, slot: int) -> None:
-        self._grays[slot] = 0
-        self._screens[slot, : self.pooled.size] = 255  # palette indices are even, so no screen matches
-        self._changed.fill(True)
-
-    def _learn_colours(self) -> None:
-        """ale-py does not expose its palette, so read shades off the screen as colours appear."""
-        shades = self._emulator.getScreenGrayscale()
-        if self._settings.preprocessing == "pong80":
-            shades = 255 * (self._emulator.getScreenRGB() != (144, 72, 17)).any(-1)
-        elif self._settings.preprocessing == "diff80":
-            shades = 255 * ~np.isin(self._emulator.getScreenRGB()[..., 0], (144, 109))
-        self._shades[self._screen] = shades
+def screens_pooled(settings: Atari) -> int:
+    return 0 if settings.observation == "ram" else 1 if settings.preprocessing == "diff80" else 2
 
 
-class Memory:
-    """In place of a `Preprocessor`, where a frame is the console's RAM at the end of a step."""
+def _resize(shades: np.ndarray, rows: Taps, columns: Taps, **arithmetic: Any) -> Resize:
+    """`shades` is [channel, palette index]."""
+    count = max(rows.sources.shape[1], columns.sources.shape[1])
+    rows, columns = (taps.padded(count) for taps in (rows, columns))
+    reach = np.zeros((WIDTH, 64 * WORDS), np.bool_)
+    outputs, used = np.nonzero(columns.weights)
+    reach[columns.sources[outputs, used], outputs] = True
+    bits = np.packbits(reach, axis=1, bitorder="little").view("<i8")
+    return Resize(np.pad(shades.astype(np.uint8, order="C"), ((0, 1), (0, 0))), *rows, *columns, bits, **arithmetic)
 
-    screens_pooled = 0
 
-    def __init__(self, emulator: Any, settings: Atari) -> None:
-        self._emulator = emulator
-        self._settings = settings
-        self.stack = np.zeros((settings.stack, emulator.getRAMSize()), np.uint8)
+def resize_for(settings: Atari, game: Game) -> Resize:
+    """The two binary variants store 1 as 255, like any other white."""
+    is_pal = bool(game.facts["is_pal"])
+    shades = palette.grays(is_pal)
+    if settings.preprocessing == "pong80":
+        shades = 255 * (palette.colours(is_pal) != (144, 72, 17)).any(-1)
+    elif settings.preprocessing == "diff80":
+        shades = 255 * ~np.isin(palette.colours(is_pal)[:, 0], (144, 109))
+    taps = _taps(settings, game.facts["height"], WIDTH)
+    return _resize(shades[None], *taps, sums_rows_first=True, rounds_to_even=False, scale=np.float32(1))
 
-    def start(self) -> None:
-        self.stack[:] = 0 if self._settings.zero_fill else self._emulator.getRAM()
-        self.push()
 
-    def capture(self, slot: int) -> None:
-        pass
+def _blocks(size: int, outputs: int) -> Taps:
+    sources = np.arange(size, dtype=np.uint32).reshape(outputs, -1)
+    return Taps(sources, np.ones(sources.shape, np.float32))
 
-    def drop_earlier_screen(self) -> None:
-        pass
 
-    def keep_pooled(self) -> None:
-        pass
+def opencv_resize(game: Game, height: int, width: int, is_gray: bool) -> Resize:
+    """OpenCV's INTER_AREA to the last bit, for shrinking. It sums whole blocks of pixels in a way of their own."""
+    is_pal = bool(game.facts["is_pal"])
+    shades = palette.grays(is_pal)[None] if is_gray else palette.colours(is_pal).T
+    sizes = (game.facts["height"], height), (WIDTH, width)
+    if any(size % outputs for size, outputs in sizes):
+        taps = (_area(*pair) for pair in sizes)
+        return _resize(shades, *taps, sums_rows_first=False, rounds_to_even=True, scale=np.float32(1))
+    rows, columns = (_blocks(*pair) for pair in sizes)
+    block = rows.sources.shape[1], columns.sources.shape[1]
+    if block == (2, 2):
+        rows = rows._replace(weights=rows.weights / 4)
+    scale = np.float32(1) / np.float32(math.prod(block))
+    return _resize(shades, rows, columns, sums_rows_first=False, rounds_to_even=block != (2, 2), scale=scale)
 
-    def push(self) -> None:
-        self.stack[:-1] = self.stack[1:]
-        self.stack[-1] = self._emulator.getRAM()
 
-    def get_state(self) -> dict[str, np.ndarray]:
-        return {"stack": self.stack.copy()}
-
-    def set_state(self, state: dict[str, np.ndarray]) -> None:
-        self.stack[:] = state["stack"].reshape(self.stack.shape)
+def new_views(count: int, resize: Resize, game: Game) -> Views:
+    height = game.facts["height"]
+    flags = np.zeros((count, FLAGS), np.bool_)
+    flags[:, :2] = True  # nothing has been captured
+    return Views(
+        screens=aligned_zeros(count * 2 * height * WIDTH // 4).view(np.uint8).reshape(count, 2, -1),
+        changed=np.zeros((count, height, WORDS), np.int64),
+        pooled=np.zeros((count, height * WIDTH), np.uint8),
+        frames=np.zeros((count, len(resize.rows) * len(resize.columns)), np.uint8),
+        flags=flags,
+    )

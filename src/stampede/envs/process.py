@@ -122,7 +122,7 @@ class ScriptSetup:
 
     def __init__(self) -> None:
         self._is_in_place = True
-        usual = "gymnasium.", "ale_py."
+        usual = "gymnasium.", "ale_py.", "stampede.atari."
         specs = {key: spec for key, spec in gymnasium.registry.items() if not str(spec.entry_point).startswith(usual)}
         self._specs = _pickled(specs)
         variables = {}

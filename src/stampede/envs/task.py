@@ -22,12 +22,12 @@ from stampede.config.code import Code, find_code, import_users_module, name_of, 
 from stampede.config.games import bare_name, find_cartridge, find_game, games, is_atari_spec, registered
 from stampede.config.variant import Keywords, WrapperNames, protocol_label
 from stampede.envs.actions import ActionSpace
-from stampede.envs.atari import AtariEnvironment
+from stampede.envs.atari import AtariEnvironment, AtariGames, Follow, action_codes, observation_shape
 from stampede.envs.gym import GymnasiumEnvironment, MisbehavingError
 from stampede.envs.process import ScriptSetup
 from stampede.envs.scoring import Wrapper
 from stampede.envs.spaces import Encoding
-from stampede.envs.vector import Driver, VectorEnv
+from stampede.envs.vector import LoopedEnvs, VectorEnv
 from stampede.envs.wrapped import WrappedAtari
 from stampede.frames import FrameFormat
 from stampede.util.errors import InputError, suggest
@@ -97,6 +97,7 @@ class Task:
     encoding: Encoding | None = None  # a stored one, which is kept wherever it fits
     setup: ScriptSetup | None = None
     action_mask: bool = False
+    follow: Follow | None = None  # makes a listener for each Atari console
 
     @classmethod
     def find(cls, name: str, atari: Atari | None, factory: Factory | None = None) -> "Task":
@@ -134,10 +135,12 @@ class Task:
         self, seed: np.random.SeedSequence, training: bool, drawn: bool
     ) -> AtariEnvironment | GymnasiumEnvironment:
         if self.atari is not None and not self.wrappers:
-            return AtariEnvironment(self.name, self.atari, seed, training)
+            return AtariEnvironment(self.name, self.atari, seed, training, self.follow)
         with self._explaining("cannot be made"):
             if self.atari is not None:
-                return WrappedAtari(self.name, self.atari, seed, training, self.wrappers)
+                return WrappedAtari(
+                    AtariEnvironment(self.name, self.atari, seed, False, self.follow), seed, training, self.wrappers
+                )
             assert self.factory is not None
             keywords = copy.deepcopy(dict(self.env_kwargs))
             env = self.factory(**keywords)
@@ -166,21 +169,35 @@ class Task:
             raise InputError(f"'{self.name}' {failure}{given}: {cause}{where}.") from error
 
     def open(
-        self, seeds: Sequence[np.random.SeedSequence], background: np.ndarray | None = None, **options: bool
+        self,
+        seeds: Sequence[np.random.SeedSequence],
+        background: np.ndarray | None = None,
+        training: bool = False,
+        drawn: bool = False,
+        layout: FrameFormat | None = None,
     ) -> tuple[VectorEnv, EnvSpec]:
-        """An environment for each seed. A `background` that fits is what their frames are packed against."""
-        envs = [self.make(seed, **options) for seed in seeds]
-        spec = describe(self.name, envs[0]).changed(env_kwargs=self.env_kwargs, wrappers=self.wrapper_names)
-        fits = background is not None and not spec.action_mask and list(background.shape[1:]) == spec.encoding.shape[1:]
-        return VectorEnv(envs, spec.frame_format(background if fits else None)), spec
+        """An environment for each seed. Without a `layout`, frames are packed against a `background` that fits."""
+        if self.atari is not None and not self.wrappers:
+            spec = describe_game(self.name, self.atari)
+            layout = layout or _layout(spec, background)
+            return AtariGames(self.name, self.atari, seeds, layout, training, self.follow), spec
+        envs = [self.make(seed, training, drawn) for seed in seeds]
+        spec = self._describe(envs[0])
+        return LoopedEnvs(envs, layout or _layout(spec, background)), spec
+
+    def _describe(self, env: AtariEnvironment | GymnasiumEnvironment) -> EnvSpec:
+        return describe(self.name, env).changed(env_kwargs=self.env_kwargs, wrappers=self.wrapper_names)
 
     def random_play(self, seed: np.random.SeedSequence) -> Generator[tuple[Any, EnvSpec], None, None]:
         """Yield the environment after each of endless uniform actions."""
-        envs, spec = self.open([seed])
         random = np.random.default_rng(seed)
-        with contextlib.closing(envs):
-            for _ in Driver(envs).play(lambda _, states: ([envs.envs[0].random_action(random)], states)):
-                yield envs.envs[0], spec
+        with contextlib.closing(self.make(seed)) as env:
+            spec = self._describe(env)
+            env.reset()
+            while True:
+                if env.step(env.random_action(random)).game_over:
+                    env.reset()
+                yield env, spec
 
     def random_observations(self, seed: np.random.SeedSequence, steps: int) -> np.ndarray:
         return np.stack([env.observation.copy() for env, _ in itertools.islice(self.random_play(seed), steps)])
@@ -208,25 +225,35 @@ class Task:
         return spec.changed(frames_per_step=round(np.median(skips))) if skips else spec, np.stack(frames)
 
 
-def describe(name: str, env: AtariEnvironment | GymnasiumEnvironment) -> EnvSpec:
-    if not isinstance(env, AtariEnvironment | WrappedAtari):
-        return EnvSpec(
-            name=name,
-            encoding=env.encoding,
-            actions=list(env.actions),
-            action_space=env.action_space,
-            action_mask=env.is_masked,
-            caveats=env.caveats,
-        )
-    shape = list(env.observation.shape)
-    is_wrapped = isinstance(env, WrappedAtari)
+def _layout(spec: EnvSpec, background: np.ndarray | None) -> FrameFormat:
+    fits = background is not None and not spec.action_mask and list(background.shape[1:]) == spec.encoding.shape[1:]
+    return spec.frame_format(background if fits else None)
+
+
+def describe_game(name: str, settings: Atari, shape: Sequence[int] | None = None) -> EnvSpec:
+    shape = list(shape or observation_shape(settings))
     return EnvSpec(
         name=name,
-        atari=env.settings,
+        atari=settings,
         encoding=Encoding(kind="image" if len(shape) == 3 else "vector", shape=shape, is_bytes=True),
-        actions=list(env.actions) if is_wrapped else env.settings.action_subset or list(range(len(env.actions))),
-        frames_per_step=env.settings.skip,
-        caveats=env.caveats if isinstance(env, WrappedAtari) else [],
+        actions=settings.action_subset or list(range(len(action_codes(name, settings)))),
+        frames_per_step=settings.skip,
+    )
+
+
+def describe(name: str, env: AtariEnvironment | GymnasiumEnvironment) -> EnvSpec:
+    if isinstance(env, AtariEnvironment):
+        return describe_game(name, env.settings)
+    if isinstance(env, WrappedAtari):
+        spec = describe_game(name, env.settings, env.observation.shape)
+        return spec.changed(actions=list(env.actions), caveats=env.caveats)
+    return EnvSpec(
+        name=name,
+        encoding=env.encoding,
+        actions=list(env.actions),
+        action_space=env.action_space,
+        action_mask=env.is_masked,
+        caveats=env.caveats,
     )
 
 

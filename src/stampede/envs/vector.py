@@ -1,17 +1,31 @@
 """A worker's environments, stepped together, and the one loop that plays them."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stampede.envs.base import Environment, Step
+from stampede.envs.base import Environment
+from stampede.envs.bookmarks import to_json
 from stampede.frames import FrameFormat, Frames
-from stampede.kernels.packing import push
+from stampede.kernels.packing import push_frame
 
 # From observations and recurrent states to actions and the next states. None stops the play.
-Act = Callable[[Frames, np.ndarray], tuple[list[Any], np.ndarray] | None]
+Act = Callable[[Frames, np.ndarray], tuple[np.ndarray, np.ndarray] | None]
+
+# What a step did to an environment. The first four are those of `base.Step`.
+OUTCOME = np.dtype(
+    [
+        ("reward", "f8"),
+        *((name, "?") for name in ("terminated", "truncated", "game_over")),
+        ("is_playing", "?"),  # the next step will move it
+        ("score", "f8"),  # of the game that the step was part of
+        ("length", "i8"),
+    ],
+    align=True,
+)
 
 
 class Game(NamedTuple):
@@ -21,43 +35,118 @@ class Game(NamedTuple):
     truncated: bool
 
 
-class VectorEnv:
-    """It starts with a new game in each environment. `frames` holds their observations, packed as they are made."""
+class VectorEnv(ABC):
+    """Each step overwrites its arrays, which have a row for each environment. It starts with a new game in each.
+
+    When a game ends, the next one starts at once while `restarts` last. After that, the environment stops there.
+    """
+
+    backend: str  # tags its states
+
+    def __init__(self, count: int, layout: FrameFormat) -> None:
+        self.layout = layout
+        self.frames = layout.allocate(count)  # the observations, packed as they are made
+        self.finals = layout.allocate(count)  # the last observation of the last game that ended
+        self.outcomes = np.zeros(count, OUTCOME)
+        self.rewards = self.outcomes["reward"]
+        self.terminated = self.outcomes["terminated"]
+        self.truncated = self.outcomes["truncated"]
+        self.game_over = self.outcomes["game_over"]
+        self.is_playing = self.outcomes["is_playing"]
+        self.is_playing[:] = True
+        self.restarts = np.full(1, math.inf)
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> bool:
+        """Move those that are playing, each by its action. Return whether any episode ended."""
+
+    @abstractmethod
+    def progress(self, index: int) -> tuple[float, int]:
+        """The score and the steps so far."""
+
+    @abstractmethod
+    def picture(self, index: int) -> np.ndarray | None:
+        """The game as people see it, in RGB; None where it is not drawn."""
+
+    @abstractmethod
+    def bookmarks(self) -> Sequence[Any]:
+        """Each one's state as bytes, without its observation or its random generators. None where there is none."""
+
+    @abstractmethod
+    def get_state(self) -> list[Any]: ...
+
+    @abstractmethod
+    def _restore(self, index: int, state: dict[str, Any]) -> np.ndarray:
+        """Return the observation."""
+
+    def set_state(self, states: list[Any]) -> None:
+        for index, state in zip(range(len(self)), states, strict=True):
+            if state.get("backend", self.backend) != self.backend:
+                raise ValueError(f"it holds a state of {state['backend']}, not of {self.backend}")
+            self._pack(index, self._restore(index, state), self.layout.stack)
+        self.is_playing[:] = True
+
+    def _pack(self, index: int, observation: np.ndarray, new_frames: int) -> None:
+        reference = self.layout.reference_bytes
+        for frame in observation.view(np.uint8).reshape(self.layout.stack, len(reference))[-new_frames:]:
+            push_frame(frame, reference, self.frames.data, self.frames.spans[index])
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class LoopedEnvs(VectorEnv):
+    """Environments that are stepped one after another, as Gymnasium's must be."""
 
     def __init__(self, envs: Sequence[Environment], layout: FrameFormat) -> None:
+        super().__init__(len(envs), layout)
         self.envs = envs
-        self.layout = layout
-        self.frames = layout.allocate(len(envs))
-        self.playing = list(range(len(envs)))  # those that `step` moves
-        for index in self.playing:
-            self.reset(index)
+        self.backend = envs[0].backend
+        for index in range(len(envs)):
+            self._reset(index)
 
-    def _pack(self, index: int, new_frames: int) -> None:
-        frames = self.envs[index].observation.reshape(self.layout.stack, -1).view(np.uint8)
-        push(frames, new_frames, self.layout.reference_bytes, self.frames.data, self.frames.spans[index])
-
-    def reset(self, index: int) -> None:
+    def _reset(self, index: int) -> None:
         self.envs[index].reset()
-        self._pack(index, self.layout.stack)
+        self._pack(index, self.envs[index].observation, self.layout.stack)
 
-    def step(self, actions: list[Any]) -> list[Step]:
-        steps = []
-        for index, action in zip(self.playing, actions, strict=True):
-            steps.append(self.envs[index].step(action))
-            self._pack(index, 1)
-        return steps
+    def step(self, actions: np.ndarray) -> bool:
+        chosen = iter(actions.tolist())
+        has_ended = False
+        for index, (env, is_playing) in enumerate(zip(self.envs, self.is_playing.tolist(), strict=True)):
+            if not is_playing:
+                self.outcomes[index] = 0, False, False, False, False, env.score, env.steps
+                continue
+            step = env.step(next(chosen))
+            self._pack(index, env.observation, 1)
+            goes_on = not step.game_over or self.restarts[0] > 0
+            self.outcomes[index] = *step, goes_on, env.score, env.steps
+            has_ended |= step.terminated or step.truncated
+            if step.game_over:
+                self.finals.put(index, self.frames[index])
+                if goes_on:
+                    self.restarts -= 1
+                    self._reset(index)
+        return has_ended
+
+    def progress(self, index: int) -> tuple[float, int]:
+        return self.envs[index].score, self.envs[index].steps
+
+    def picture(self, index: int) -> np.ndarray | None:
+        return self.envs[index].picture()
+
+    def bookmarks(self) -> list[bytes | None]:
+        states = [env.get_state(whole=False) for env in self.envs]
+        return [to_json([state["env"], *state["counters"]]) if state else None for state in states]
 
     def get_state(self) -> list[Any]:
         return [env.get_state() for env in self.envs]
 
-    def set_state(self, states: list[Any]) -> None:
-        self.playing = list(range(len(self.envs)))
-        for index, state in zip(self.playing, states, strict=True):
-            env = self.envs[index]
-            if state.get("backend", env.backend) != env.backend:
-                raise ValueError(f"it holds a state of {state['backend']}, not of {env.backend}")
-            env.set_state(state)
-            self._pack(index, self.layout.stack)
+    def _restore(self, index: int, state: dict[str, Any]) -> np.ndarray:
+        self.envs[index].set_state(state)
+        return self.envs[index].observation
 
     def close(self) -> None:
         for env in self.envs:
@@ -65,46 +154,36 @@ class VectorEnv:
 
 
 class Driver:
-    """Starts up to `restarts` new games as others end. After that, an environment whose game ends stops there."""
+    """Keeps the recurrent states of the environments that are playing, and lists the games that end."""
 
     def __init__(self, envs: VectorEnv, state_size: int = 0, restarts: float = math.inf) -> None:
         self.envs = envs
-        self.states = np.zeros((len(envs.envs), state_size), np.float32)  # recurrent, of those that are playing
-        self.games: list[Game] = []  # that have ended
-        self.finals = envs.layout.allocate(len(envs.envs))  # the last observation of each one's truncated game
-        self._restarts = restarts
+        envs.restarts[0] = restarts
+        self._playing = np.flatnonzero(envs.is_playing)
+        self.states = np.zeros((len(self._playing), state_size), np.float32)
+        self.games: list[Game] = []
 
     @property
     def frames(self) -> Frames:
         envs = self.envs
-        return envs.frames if len(envs.playing) == len(envs.envs) else envs.frames[envs.playing]
+        return envs.frames if len(self._playing) == len(envs) else envs.frames[self._playing]
 
-    def step(self, actions: list[Any], states: np.ndarray) -> list[Step]:
+    def step(self, actions: np.ndarray, states: np.ndarray) -> bool:
+        """Return whether any episode ended."""
         envs = self.envs
-        steps = envs.step(actions)
         self.states = states.copy()
-        for row in [row for row, step in enumerate(steps) if step.terminated or step.truncated]:
-            self.states[row] = 0
-            if steps[row].game_over:
-                self._end_game(row, steps[row])
-        if -1 in envs.playing:
-            self.states = self.states[np.array(envs.playing) >= 0]
-            envs.playing = [index for index in envs.playing if index >= 0]
-        return steps
+        if not envs.step(actions):
+            return False
+        outcomes = envs.outcomes[self._playing]
+        self.states[outcomes["terminated"] | outcomes["truncated"]] = 0
+        for index in np.flatnonzero(envs.game_over).tolist():
+            self.games.append(Game(index, *envs.outcomes[["score", "length", "truncated"]][index].item()))
+        self.states = self.states[outcomes["is_playing"]]
+        self._playing = self._playing[outcomes["is_playing"]]
+        return True
 
-    def _end_game(self, row: int, step: Step) -> None:
-        envs = self.envs
-        index = envs.playing[row]
-        self.games.append(Game(index, envs.envs[index].score, envs.envs[index].steps, step.truncated))
-        if step.truncated:
-            self.finals.put(index, envs.frames[index])
-        if self._restarts > 0:
-            self._restarts -= 1
-            envs.reset(index)
-        else:
-            envs.playing[row] = -1
-
-    def play(self, act: Act) -> Iterator[tuple[list[Any], list[Step]]]:
-        """Yield the actions of each step, and what came of them."""
-        while self.envs.playing and (choice := act(self.frames, self.states)) is not None:
-            yield choice[0], self.step(*choice)
+    def play(self, act: Act) -> Iterator[np.ndarray]:
+        """Yield the actions of each step, once it has been taken."""
+        while len(self._playing) and (choice := act(self.frames, self.states)) is not None:
+            self.step(*choice)
+            yield choice[0]

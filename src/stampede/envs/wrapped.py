@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ale_py
 import gymnasium
 import numpy as np
 
-from stampede.config.atari import Atari
+from stampede.atari.play import ACTION_NAMES
 from stampede.envs.atari import AtariEnvironment
 from stampede.envs.base import Step
 from stampede.envs.gym import GymnasiumEnvironment
@@ -25,11 +24,11 @@ class AtariFrames(gymnasium.Env):
     def __init__(self, game: AtariEnvironment) -> None:
         self._game = game
         self.ale = game.emulator
-        self.observation_space = gymnasium.spaces.Box(0, 255, game.frames.stack.shape[1:], np.uint8)
+        self.observation_space = gymnasium.spaces.Box(0, 255, game.stack.shape[1:], np.uint8)
         self.action_space = gymnasium.spaces.Discrete(len(game.actions))
 
     def get_action_meanings(self) -> list[str]:
-        return [ale_py.Action(code).name for code in self._game.actions]
+        return [ACTION_NAMES[code] for code in self._game.actions]
 
     def _info(self) -> dict[str, Any]:
         return {"lives": self._game.lives, "episode_frame_number": self._game.frame_count}
@@ -37,11 +36,11 @@ class AtariFrames(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         self._game.reset()
-        return self._game.frames.stack[-1].copy(), self._info()
+        return self._game.stack[-1].copy(), self._info()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         step = self._game.step(int(action))
-        return self._game.frames.stack[-1].copy(), step.reward, step.terminated, step.truncated, self._info()
+        return self._game.stack[-1].copy(), step.reward, step.terminated, step.truncated, self._info()
 
     def render(self) -> Any:
         return self._game.picture()
@@ -51,17 +50,19 @@ class WrappedAtari(GymnasiumEnvironment):
     """Its score and lives are the emulator's, whatever the wrappers do."""
 
     def __init__(
-        self, rom: str, settings: Atari, seed: np.random.SeedSequence, training: bool, wrappers: Sequence[Wrapper]
+        self, game: AtariEnvironment, seed: np.random.SeedSequence, training: bool, wrappers: Sequence[Wrapper]
     ) -> None:
-        self.settings = settings
+        """`game` must not end an episode at a lost life."""
+        rom = game.emulator.game.name
+        self.settings = settings = game.settings
         self.step_cap = settings.frame_cap
-        self._game = AtariEnvironment(rom, settings, seed, training=False)
+        self._game = game
         self._ends_with_life = training and settings.life_loss
         super().__init__(rom, AtariFrames(self._game), seed, wrappers)
         if self.action_space is not None:
             raise InputError(f"The wrappers give '{rom}' {self.action_space.kind} actions. Leave them as one choice.")
         space = self._env.observation_space
-        shape = self._game.frames.stack.shape[1:]
+        shape = self._game.stack.shape[1:]
         if not isinstance(space, gymnasium.spaces.Box) or (space.dtype, len(space.shape)) != (np.uint8, len(shape)):
             raise InputError(
                 f"The wrappers turn a frame of '{rom}' from bytes of shape {shape} into {str(space)[:100]}. "

@@ -14,6 +14,7 @@ import cloudpickle
 import numpy as np
 from pydantic import Field
 
+from stampede.atari.oracle import MismatchError
 from stampede.config.atari import PROTOCOLS, Atari
 from stampede.config.base import Count, Integer, Section
 from stampede.config.code import Code, wrappers_again
@@ -23,6 +24,7 @@ from stampede.config.layers import with_rules
 from stampede.config.tables import merge, tidy
 from stampede.envs.process import borrowed_generators, check_can_be_sent, seed_generators
 from stampede.envs.task import EnvSpec, Factory, Task, choose_task
+from stampede.evaluation.audit import Audit
 from stampede.evaluation.match import Match
 from stampede.evaluation.scores import Evaluation
 from stampede.networks.engine import one_thread
@@ -67,7 +69,7 @@ class _Tournament:
         seed = np.random.SeedSequence(self.request.seed, spawn_key=(number,))
         seed_generators(seed)
         games = self.sets[number]
-        at_once = max(games // 2, 1)  # loading a game takes as long as 400 steps
+        at_once = max(games // 2, 1)
         match = Match(player_of(self.policy), self.task, self.selection, seed, games, self.request.steps or 0, at_once)
         with contextlib.closing(match), one_thread():
             self.policy.card.interface.check_matches(match.interface)
@@ -85,6 +87,8 @@ def _assist(connection: Any, first: int, stride: int) -> None:
         tournament = pickle.loads(connection.recv_bytes())
         for number in range(first, len(tournament.sets), stride):
             connection.send(tournament.play(number, lambda score: None))
+    except MismatchError as error:
+        connection.send(error)
     except Exception:
         connection.send(traceback.format_exc())
 
@@ -108,6 +112,8 @@ def _play_all(tournament: _Tournament, workers: int, on_game: Callable[[float], 
                 results.append(tournament.play(number, on_game))
                 continue
             results.append(helpers[number % workers - 1][1].recv())
+            if isinstance(results[-1], MismatchError):
+                raise results[-1]
             if isinstance(results[-1], str):
                 raise TrainingError(f"A process that played games failed:\n{results[-1]}")
             for score in results[-1][0]:
@@ -138,6 +144,7 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     network: Code | None = None,
     on_game: Callable[[list[float]], None] | None = None,
+    verify: bool = False,
 ) -> Evaluation:
     """Play whole games and report their raw scores.
 
@@ -156,6 +163,7 @@ def evaluate(
         settings: other rules of an Atari game, as in `{"atari.mode": 1}`, or `env_kwargs` and `wrappers`.
         network: your own trunk again, if the policy has one.
         on_game: called with the scores so far whenever a game ends.
+        verify: play every frame of an Atari game again on plain ale-py, and fail at the first reward that differs.
     """
     given = {"games": games, "steps": steps, "workers": workers, "seed": seed, "protocol": protocol or ""}
     request = _Request.read(given)
@@ -164,6 +172,9 @@ def evaluate(
     card = policy.card
     so_far = []
     task = task_for(policy, env, request.protocol, env_kwargs, wrappers, settings)
+    if verify and task.atari is None:
+        raise InputError(f"Only Atari games can be verified, and this policy plays '{task.name}'.")
+    task = replace(task, follow=Audit if verify else None)
     tournament = _Tournament(policy, task, selection_for(policy, actions, epsilon), request)
 
     def note(score: float) -> None:
@@ -176,7 +187,7 @@ def evaluate(
         results = _play_all(tournament, processes, note)
     played = results[0][2]
     result = Evaluation.of(so_far, sum(count for _, count, _ in results), played, tournament.selection, card.frames)
-    return replace(result, warning=" ".join(filter(None, [result.warning, *played.caveats])) or None)
+    return replace(result, verified=verify, warning=" ".join(filter(None, [result.warning, *played.caveats])) or None)
 
 
 def selection_for(policy: Policy, actions: str | None, epsilon: float | None) -> Selection:

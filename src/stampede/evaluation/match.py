@@ -51,7 +51,7 @@ class Match:
         """Yields after each step."""
         return self._driver.play(self._act)
 
-    def _act(self, frames: Frames, states: np.ndarray) -> tuple[list[int], np.ndarray] | None:
+    def _act(self, frames: Frames, states: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         if self.games and 0 < self._step_budget <= self._steps:
             return None
         scores, _, states = self._network.predict(frames, states)
@@ -62,7 +62,7 @@ class Match:
         self._steps += len(actions)
         if actions.ndim == 1:
             self._chosen_total += float(scores[np.arange(len(actions)), actions].sum())
-        return actions.tolist(), states
+        return actions, states
 
     def result(self) -> Evaluation:
         truncated = sum(game.truncated for game in self.games)

@@ -62,20 +62,20 @@ class SceneMaker:
         random = np.random.default_rng(acting)
         epsilons = np.full(1, selection.epsilon)
         envs, interface = task.open([playing], drawn=True)
-        (env,) = envs.envs
         driver = Driver(envs, self._blank_state.shape[1], games - 1 if games else math.inf)
         shown: list[Moment] = []
 
-        def act(frames: Frames, state: np.ndarray) -> tuple[list[int], np.ndarray]:
-            status = f"game {len(driver.games) + 1}    step {env.steps:,}    score {env.score:g}"
+        def act(frames: Frames, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            score, steps = envs.progress(0)
+            status = f"game {len(driver.games) + 1}    step {steps:,}    score {score:g}"
             moment, state = self._look(np.asarray(frames)[0], state, status)
             actions, _ = self._distribution.sample(moment.scores[None], selection.actions == "greedy", epsilons, random)
             # An environment's own drawing need not line up with its observations, and the heat does.
-            screen = env.picture() if task.atari or not self._saliency else None
+            screen = envs.picture(0) if task.atari or not self._saliency else None
             screen = _as_picture(self._without_mask(moment.observation)) if screen is None else screen
             rows = rows_seen(task.atari, len(screen)) if task.atari and screen is not None else (0, 1)
             shown.append(moment._replace(screen=screen, action=actions[0].tolist(), heat_rows=rows))
-            return actions.tolist(), state
+            return actions, state
 
         with contextlib.closing(envs):
             self._interface.check_matches(interface)

@@ -51,6 +51,7 @@ class Evaluation:
     training_frames: int | None = None
     human_normalised: float | None = None  # of the mean: 0 is random play, and 1 is a human tester
     warning: str | None = None  # why that comparison is not like for like
+    verified: bool = False  # ale-py gave the same rewards for the same actions
 
     @classmethod
     def of(
@@ -85,4 +86,5 @@ class Evaluation:
             f"{self.env}: mean score {self.mean:.2f}{interval} over {self.games} game{'s' * (self.games != 1)}, "
             f"{self.truncated} truncated\nprotocol {self.protocol}; actions: {self.actions}{trained}{normalised}"
             + (f". Warning: {self.warning}" if self.warning else "")
+            + ("\nverified: ale-py gave the same reward in every frame" if self.verified else "")
         )

@@ -21,7 +21,7 @@ def fence(_: Any) -> Any:
 
 
 @intrinsic
-def _fetch_and_add(_: Any, counters: Any) -> Any:
+def fetch_and_add(_: Any, counters: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = context.make_array(counters)(context, builder, args[0]).data
         return builder.atomic_rmw("add", first, context.get_constant(types.int64, 1), "seq_cst")
@@ -32,7 +32,7 @@ def _fetch_and_add(_: Any, counters: Any) -> Any:
 @kernel
 def take_ticket(counters: np.ndarray) -> int:
     """Return the first counter and add one to it, in one step."""
-    return _fetch_and_add(counters)
+    return fetch_and_add(counters)
 
 
 @kernel

@@ -70,15 +70,14 @@ def pack_all(frames: np.ndarray, reference: np.ndarray, packed: np.ndarray, span
 
 
 @kernel
-def push(frames: np.ndarray, new: int, reference: np.ndarray, packed: np.ndarray, spans: np.ndarray) -> None:
-    """Pack the `new` last frames of a stack. Each takes the slot of the oldest."""
+def push_frame(frame: np.ndarray, reference: np.ndarray, packed: np.ndarray, spans: np.ndarray) -> None:
+    """Pack a frame as the newest of a stack. It takes the slot of the oldest."""
     last = len(spans) - 1
-    for frame in range(len(frames) - new, len(frames)):
-        start = spans[0, 0]
-        for place in range(last):
-            copy(spans[place + 1], spans[place])
-        spans[last, 0] = start
-        spans[last, 1] = _pack(frames[frame], reference, packed[start:])
+    start = spans[0, 0]
+    for place in range(last):
+        copy(spans[place + 1], spans[place])
+    spans[last, 0] = start
+    spans[last, 1] = _pack(frame, reference, packed[start:])
 
 
 @kernel

@@ -200,6 +200,17 @@ def differing_bytes(_: Any, a: Any, a_offset: Any, b: Any, b_offset: Any) -> Any
 
 
 @intrinsic
+def copy_bytes(_: Any, source: Any, source_offset: Any, destination: Any, offset: Any) -> Any:
+    """Copy 64 bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        chunk = builder.load(address(context, builder, source, args[0], args[1], _BYTES), align=1)
+        builder.store(chunk, address(context, builder, destination, args[2], args[3], _BYTES), align=1)
+
+    return types.void(source, types.intp, destination, types.intp), generate
+
+
+@intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(0))

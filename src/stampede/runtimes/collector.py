@@ -7,8 +7,7 @@ import numpy as np
 
 from stampede.algorithms.adviser import Adviser
 from stampede.algorithms.rollout import Rollout
-from stampede.envs.base import Step
-from stampede.envs.bookmarks import write_bookmark
+from stampede.envs.bookmarks import write_bookmarks
 from stampede.envs.process import generator_states, restore_generators
 from stampede.envs.vector import Driver
 from stampede.frames import Frames
@@ -32,6 +31,7 @@ class RolloutCollector:
         self._first_actor = shared.first_actor + self._numbers[0]
         self._counters = shared.counters
         self._warmup = config.warmup
+        self._first_bookmark = spec.first_bookmark
         self._choose = choose
         self._send = send
         self._driver = Driver(
@@ -53,8 +53,8 @@ class RolloutCollector:
         self._time = 0
         self._chosen_total = 0.0
         self._epsilons = self._explorer.epsilons(self._counters.steps - self._warmup)
-        # Few steps bring a reward or an ending, and writing only those keeps the others quick.
-        for array in rollout.rewards, rollout.terminated, rollout.truncated, rollout.firsts, buffers["final_spans"]:
+        # Few steps bring an ending, and writing only those keeps the others quick.
+        for array in rollout.terminated, rollout.truncated, rollout.firsts, buffers["final_spans"]:
             array.fill(0)
         rollout.actors[0] = self._numbers
         rollout.states[0] = self._driver.states
@@ -78,21 +78,17 @@ class RolloutCollector:
         if self._adviser:
             self._adviser.advise(driver.frames, scores, actions, rollout.log_probabilities[t])
         if rollout.bookmarks.size:
-            for env, bookmark in zip(driver.envs.envs, rollout.bookmarks[t], strict=True):
-                write_bookmark(env, bookmark)
+            write_bookmarks(driver.envs.bookmarks(), self._first_bookmark, rollout.bookmarks[t])
         rollout.actions[t] = actions
         rollout.values[t] = values
         rollout.versions[t] = version
-        chosen = actions.tolist()
         if self._reports_q:
-            self._chosen_total += sum(map(list.__getitem__, scores.tolist(), chosen))
-        self._counters.add_steps(len(chosen))
-        for column, step in enumerate(driver.step(chosen, states)):
-            if step.reward:
-                rollout.rewards[t, column] = step.reward
-            if step.terminated or step.truncated:
-                self._end_episode(column, step, states[column])
-        rollout.frames.put((t + 1) * len(chosen), driver.frames)
+            self._chosen_total += sum(map(list.__getitem__, scores.tolist(), actions.tolist()))
+        self._counters.add_steps(len(actions))
+        if driver.step(actions, states):
+            self._end_episodes(states)
+        rollout.rewards[t] = driver.envs.rewards
+        rollout.frames.put((t + 1) * len(actions), driver.frames)
         if states.size:
             rollout.states[t + 1] = driver.states
         if self._adviser:
@@ -102,17 +98,18 @@ class RolloutCollector:
             self._report()
         return self._time == len(rollout.actions)
 
-    def _end_episode(self, column: int, step: Step, state: np.ndarray) -> None:
+    def _end_episodes(self, states: np.ndarray) -> None:
         rollout = self._rollout
+        envs = self._driver.envs
         t = self._time
-        rollout.terminated[t, column] = step.terminated
-        rollout.truncated[t, column] = step.truncated
-        if step.truncated:
-            rollout.final_frames.put(t * rollout.width + column, self._driver.finals[column])
-            rollout.final_states[t, column] = state
-        if step.game_over:
-            (rollout.firsts[t + 1] if t + 1 < len(rollout.firsts) else self._firsts)[column] = True
-        self._explorer.episode_ended(column)
+        rollout.terminated[t] = envs.terminated
+        rollout.truncated[t] = envs.truncated
+        (rollout.firsts[t + 1] if t + 1 < len(rollout.firsts) else self._firsts)[:] = envs.game_over
+        for column in np.flatnonzero(envs.terminated | envs.truncated).tolist():
+            if envs.truncated[column]:
+                rollout.final_frames.put(t * rollout.width + column, envs.finals[column])
+                rollout.final_states[t, column] = states[column]
+            self._explorer.episode_ended(column)
         self._epsilons = self._explorer.epsilons(self._counters.steps - self._warmup)
 
     def _report(self) -> None:

@@ -155,6 +155,8 @@ def _companions(
             teacher = spec.teacher and frozen(spec.teacher)
             rehearsal = Rehearsal(algorithm, learner)
             after.append(
-                Refresher(shared.past, spec.open([playing]), teacher, rehearsal, np.random.default_rng(acting))
+                Refresher(
+                    shared.past, spec.open([playing]), spec.task.name, teacher, rehearsal, np.random.default_rng(acting)
+                )
             )
     return before, after

@@ -53,7 +53,7 @@ class RunSpec:
     first_step: int  # enters the seeds, so that fresh games after a resume are new ones
 
     def open(self, seeds: Sequence[np.random.SeedSequence]) -> VectorEnv:
-        return VectorEnv([self.task.make(seed, training=True) for seed in seeds], self.layout)
+        return self.task.open(seeds, training=True, layout=self.layout)[0]
 
     def rollout_layout(self, actors: int) -> Layout:
         steps = self.config.rollout

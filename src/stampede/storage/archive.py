@@ -7,7 +7,7 @@ pickled.
 import contextlib
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ import safetensors.numpy
 
 from stampede.util.errors import InputError
 from stampede.util.files import replacing
+
+Migration = Callable[[dict[str, Any], int], dict[str, Any]]
 
 MOST_BYTES = 4 * 2**30
 _MOST_HEADER_BYTES = 32 * 2**20
@@ -75,7 +77,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         ) from None
 
 
-def load(path: Path, kind: str, version: int) -> dict[str, Any]:
+def load(path: Path, kind: str, version: int, migrate: Migration | None = None) -> dict[str, Any]:
+    """`migrate` gets the content and the format that it was stored in."""
     try:
         with path.open("rb") as file:
             header_bytes = int.from_bytes(file.read(8), "little")
@@ -101,4 +104,4 @@ def load(path: Path, kind: str, version: int) -> dict[str, Any]:
         tree: dict[str, Any] = json.loads(
             metadata["structure"], object_hook=lambda item: arrays[item["$array"]] if "$array" in item else item
         )
-        return tree
+        return migrate(tree, int(metadata["format"])) if migrate else tree

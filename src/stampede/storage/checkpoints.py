@@ -17,11 +17,11 @@ from typing import Any
 import numpy as np
 
 from stampede.replay.buffer import ReplayBuffer
-from stampede.storage import archive
+from stampede.storage import archive, migrations
 from stampede.util.errors import InputError, suggest
 from stampede.util.files import rename
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 
 _STATE = "state.safetensors"
 _REPLAY = "replay.safetensors"
@@ -95,7 +95,7 @@ class Checkpoints:
         return segments
 
     def load(self, path: Path) -> dict[str, Any]:
-        return archive.load(path / _STATE, "checkpoint", CHECKPOINT_FORMAT)
+        return archive.load(path / _STATE, "checkpoint", CHECKPOINT_FORMAT, migrations.checkpoint)
 
     def load_buffers(self, path: Path, buffers: Mapping[str, ReplayBuffer]) -> bool:
         """Fill the buffers, or return False if the save was cut short before the last of them."""

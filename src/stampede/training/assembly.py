@@ -101,8 +101,8 @@ def _first_bookmark(config: Config, task: Task, saved: dict[str, Any] | None) ->
         raise InputError(
             "The refresher returns to past states, which do not hold the wrappers'. Leave the wrappers out."
         )
-    with contextlib.closing(task.make(np.random.SeedSequence(config.seed), training=True)) as env:
-        fresh = first_bookmark(env, task.name)
+    with contextlib.closing(task.open([np.random.SeedSequence(config.seed)], training=True)[0]) as envs:
+        fresh = first_bookmark(envs.bookmarks()[0], task.name)
     stored: np.ndarray = saved["first_bookmark"] if saved else fresh
     return stored if stored.size else fresh
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from stampede.config.schema import Config
 from stampede.envs.atari import AtariEnvironment
-from stampede.envs.preprocessing import Preprocessor
+from stampede.envs.preprocessing import screens_pooled
 from stampede.envs.task import Task, median_image, unknown_environment
 from stampede.util.errors import InputError
 from stampede.util.files import writing
@@ -31,14 +31,13 @@ def _signed(difference: np.ndarray, full_scale: int) -> np.ndarray:
 
 
 def _panels(env: AtariEnvironment, config: Config, background: np.ndarray) -> list[list[Panel]]:
-    assert isinstance(env.frames, Preprocessor)
     stack = env.observation
     settings = env.settings
     newest = stack[-1].astype(np.int16)
-    pooling = "maximum of two screens" if env.frames.screens_pooled == 2 else "one screen"
+    pooling = "maximum of two screens" if screens_pooled(settings) == 2 else "one screen"
     stages = [
-        ("1. screen", env.emulator.getScreenRGB()),
-        (f"2. {pooling}", env.frames.pooled),
+        ("1. screen", env.picture()),
+        (f"2. {pooling}", env.games.pooled(0)),
         (f"3. frame: {settings.preprocessing}, {stack.shape[2]} x {stack.shape[1]}", stack[-1]),
     ]
     if settings.preprocessing == "diff80":
