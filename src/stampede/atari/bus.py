@@ -1,7 +1,11 @@
-"""Which chip answers at an address. An access whose address is known when compiling goes straight to its register."""
+"""Which chip answers at an address.
 
-from stampede.atari.cartridge import read_cartridge, write_cartridge
-from stampede.atari.compiler.intrinsics import known, rarely
+An access whose address is known when compiling goes straight to its register. If that is the TIA's, it does not test
+for the end of an overlong frame, and marks its block as one that must not run near there.
+"""
+
+from stampede.atari.cartridge import bank_at, read_cartridge, rom_byte, write_cartridge
+from stampede.atari.compiler.intrinsics import known, mark, rarely
 from stampede.atari.compiler.language import outlined
 from stampede.atari.riot import read_riot, write_riot
 from stampede.atari.state import cart, r, s
@@ -39,15 +43,19 @@ def _write_any_tia(register: int, value: int, cycle: int, bus: int) -> int:
     return _end_of_line(cycle) if register == WSYNC and bus < _WROTE else cycle
 
 
-@outlined
-def _read_any_tia(register: int, cycle: int) -> int:
-    s.touched = max(s.touched, cycle * 3)
-    return read_tia(register, cycle)
+def _read_chip(address: int, cycle: int, bus: int) -> int:
+    if address & 0x80:
+        return read_riot(address & 7, cycle)
+    if known(address):
+        mark()
+    else:
+        s.touched = max(s.touched, cycle * 3)
+    return read_tia(address & 15, cycle) | bus & 0x3F
 
 
 @outlined
-def _read_any_riot(register: int, cycle: int) -> int:
-    return read_riot(register, cycle)
+def _read_any_chip(address: int, cycle: int, bus: int) -> int:
+    return _read_chip(address, cycle, bus)
 
 
 @outlined
@@ -58,11 +66,8 @@ def _write_any_riot(address: int, value: int, cycle: int) -> None:
 def read(address: int) -> int:
     if address & 0x1000:
         value = read_cartridge(address)
-    elif rarely(not address & 0x80):
-        driven = read_tia(address & 15, r.cycle) if known(address) else _read_any_tia(address & 15, r.cycle) & 0xC0
-        value = driven | r.bus & 0x3F
-    elif rarely(address & 0x200):
-        value = read_riot(address & 7, r.cycle) if known(address) else _read_any_riot(address & 7, r.cycle) & 255
+    elif rarely(not address & 0x80 or address & 0x200):
+        value = (_read_chip if known(address) else _read_any_chip)(address, r.cycle, r.bus) & 255
     else:
         value = s.ram[address & 127]
     r.bus = value
@@ -73,7 +78,9 @@ def _write_tia(register: int, value: int) -> None:
     if not known(register):
         r.cycle = _write_any_tia(register, value, r.cycle, r.bus)
         r.leave |= s.stop or r.cycle >= last_safe_cycle()
-    elif register == WSYNC:
+        return
+    mark()
+    if register == WSYNC:
         r.cycle = _end_of_line(r.cycle)
         r.waits += 1
     else:
@@ -97,6 +104,9 @@ def write(address: int, value: int) -> None:
 def fetch() -> int:
     address = r.pc
     r.pc = address + 1 & 0xFFFF
+    if known(address):  # a block's code is plain ROM, and skipping the tests speeds up translating
+        r.bus = rom_byte(bank_at(address), address)
+        return r.bus
     return read(address)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import uuid
+import zlib
 from pathlib import Path
 
 import ale_py
@@ -46,13 +47,14 @@ def load(name: str) -> Entry | None:
     except OSError:
         return None
     content = stored[_CHECKSUM_BYTES:]
-    return safetensors.numpy.load(content) if stored[:_CHECKSUM_BYTES] == _checksum(path, content) else None
+    is_whole = stored[:_CHECKSUM_BYTES] == _checksum(path, content)
+    return safetensors.numpy.load(zlib.decompress(content)) if is_whole else None
 
 
 def save(name: str, entry: Entry) -> None:
     """Processes that save at once each write a whole file, and the last one stays."""
     path = _path(name)
-    content = safetensors.numpy.save(entry)
+    content = zlib.compress(safetensors.numpy.save(entry), 1)
     draft = path.with_name(f"{uuid.uuid4().hex}.partial")
     with contextlib.suppress(OSError):
         try:

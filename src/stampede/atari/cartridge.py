@@ -26,9 +26,10 @@ def bank_at(address: int) -> int:
 
 
 def is_plain_rom(address: int) -> int:
-    """Whether an instruction here is the same whenever its bank is in, and fetching it switches nothing."""
-    first = 0x100 if cart.has_ram else _DPC_REGISTERS_END if cart.scheme == DPC else 0
-    return address & 0x1000 and first <= address & 0xFFF < cart.hot - 2
+    """Whether an instruction here is the same whenever its bank is in, and fetching it changes nothing."""
+    if cart.scheme == DPC:
+        return address & 0x1000 and _DPC_REGISTERS_END <= address & 0xFFF < _DPC_LAST_PAGE - 2
+    return address & 0x1000 and 0x100 * cart.has_ram <= address & 0xFFF < cart.hot - 2
 
 
 def rom_byte(bank: int, address: int) -> int:

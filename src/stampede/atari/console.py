@@ -222,13 +222,16 @@ def _check(chips: np.ndarray, game: Game) -> None:
     (state,) = chips
     facts = game.facts
     line, remainder = divmod(int(state["line"]), LINE_CLOCKS)
-    faults = [name for name, limit in LIMITS.items() if not 0 <= state[name].min() <= state[name].max() <= limit]
-    faults += ["bank"] * (state["bank"] >= max(facts["hot_end"] - facts["hot"], 1))
-    faults += ["mode"] * (state["mode"] not in game.modes)
-    faults += ["line"] * (remainder != 0 or not 0 <= line - facts["top"] < facts["height"])
-    faults += ["due"] * (state["due"] not in (NEVER, state["line"] + LINE_CLOCKS))
-    if faults:
-        raise ValueError(f"its emulator has an impossible {faults[0]}")
+    checks = {
+        **{name: 0 <= state[name].min() <= state[name].max() <= limit for name, limit in LIMITS.items()},
+        "bank": state["bank"] < max(facts["hot_end"] - facts["hot"], 1),
+        "mode": state["mode"] in game.modes,
+        "line": remainder == 0 and 0 <= line - facts["top"] < facts["height"],
+        "due": state["due"] in (NEVER, state["line"] + LINE_CLOCKS),
+    }
+    for name, holds in checks.items():
+        if not holds:
+            raise ValueError(f"its emulator has an impossible {name}")
 
 
 def state_from_ale(game: Game, data: bytes) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from stampede.atari.console import Console
 from stampede.atari.game import Game, describe
 from stampede.atari.oracle import MismatchError, lockstep, open_ale, rom_path
 
-_EXPLORED_STEPS = 2000
+_EXPLORED_STEPS = 1200
 _CHECKED_FRAMES = 400
 
 _GAMES: dict[str, Game] = {}

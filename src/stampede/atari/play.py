@@ -65,12 +65,12 @@ def _act(action: int, turn: int, draws: int) -> int:
 
 
 @exported
-def act(action: int, turn: int, frames: int, draws: int) -> int:
-    """Hold an action for some frames, and return their reward. `draws` applies to the last of them."""
+def act(action: int, turn: int, frames: int, drawn: int) -> int:
+    """Hold an action for some frames, and return their reward. The last `drawn` of them are drawn."""
     reward = 0
     while frames:
         frames -= 1
-        reward += _act(action, turn, draws and not frames)
+        reward += _act(action, turn, frames < drawn)
     return reward
 
 

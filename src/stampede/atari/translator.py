@@ -2,17 +2,17 @@
 
 A block is `step` compiled for a constant address of a constant ROM, and so on up to the next jump. The interpreter is
 `step` compiled for any address of any cartridge. It runs what has no block: code in RAM, targets that nobody foresaw,
-and the end of an overlong frame.
+and accesses to the TIA late in an overlong frame.
 """
 
 from stampede.atari.bus import LONGEST_BLOCK, MOST_WAITS, last_safe_cycle
 from stampede.atari.cartridge import bank_at, is_plain_rom
-from stampede.atari.compiler.intrinsics import enter, is_planned, known, plan, rarely
+from stampede.atari.compiler.intrinsics import enter, is_marked, is_planned, known, plan, rarely
 from stampede.atari.compiler.language import threaded
 from stampede.atari.processor import step
 from stampede.atari.state import cart, r, s
 
-_BUDGET = 25_000  # ALE breaks a frame off after this many instructions. Blocks end too early in a frame to reach it
+_BUDGET = 25_000  # ALE breaks a frame off after this many instructions
 _KEPT = "cycle", "a", "x", "y", "n", "z", "c"
 
 
@@ -29,14 +29,13 @@ def _resume() -> None:
     """Go on from `s.pc`."""
     r.bank = s.bank
     if not (s.stop | s.jammed) and r.count < _BUDGET:
-        may_translate = r.cycle < last_safe_cycle() and not s.interprets
-        enter(cart.entry[bank_at(s.pc) << 16 | s.pc] if may_translate else cart.interpreter)
+        enter(cart.interpreter if s.interprets else cart.entry[bank_at(s.pc) << 16 | s.pc])
     for name in _KEPT:
         s[name] = r[name]
 
 
 def _can_translate(pc: int) -> int:
-    return known(pc) and known(bank_at(pc)) and is_plain_rom(pc)
+    return known(pc) and is_plain_rom(pc) and known(bank_at(pc))
 
 
 def _expect(pc: int) -> None:
@@ -61,9 +60,10 @@ def _jump_from_block(target: int) -> None:
 
 @threaded
 def block(bank: int, pc: int) -> None:
-    if rarely(r.cycle >= last_safe_cycle()):
-        s.pc = pc
-        enter(cart.interpreter)
+    if rarely(r.cycle >= last_safe_cycle()):  # noqa: SIM102  (so that the usual case is one test)
+        if is_marked() or r.count + LONGEST_BLOCK >= _BUDGET:
+            s.pc = pc
+            enter(cart.interpreter)
     r.jump = _jump_from_block
     r.expect = _expect
     r.pc = pc

@@ -31,6 +31,7 @@ _OPERATORS = {
     ast.Or: "or",
 }
 _BYTE = np.dtype("u1")
+_OWNERS = Record, Registers
 
 Constants = Mapping[Record, Mapping[str, Any]]  # the fields whose values are known when compiling
 
@@ -47,7 +48,14 @@ class Expressions:
         self.registers: dict[str, Any] = {}
 
     def visit(self, node: Any) -> Any:
-        return getattr(self, type(node).__name__)(node)
+        # Half of all nodes are names and numbers, and this is most of a translation's time.
+        kind = type(node)
+        if kind is ast.Name:
+            name = node.id
+            if name in self.locals:
+                return self.locals[name]
+            return self.globals[name] if name in self.globals else getattr(builtins, name)
+        return node.value if kind is ast.Constant else getattr(self, kind.__name__)(node)
 
     def array(self, value: Array | np.ndarray) -> Array:
         if isinstance(value, Array):
@@ -101,24 +109,17 @@ class Expressions:
         return self.code.truth(self.visit(node))
 
     def values(self, nodes: list[ast.expr]) -> list[Any]:
-        parts = (self.visit(each.value) if isinstance(each, ast.Starred) else [self.visit(each)] for each in nodes)
-        return [value for part in parts for value in part]
-
-    def Constant(self, node: ast.Constant) -> Any:
-        return node.value
+        values = []
+        for node in nodes:
+            values += self.visit(node.value) if type(node) is ast.Starred else [self.visit(node)]
+        return values
 
     def Tuple(self, node: ast.Tuple) -> Any:
         return tuple(map(self.visit, node.elts))
 
-    def Name(self, node: ast.Name) -> Any:
-        for scope in self.locals, self.globals:
-            if node.id in scope:
-                return scope[node.id]
-        return getattr(builtins, node.id)
-
     def Attribute(self, node: ast.Attribute) -> Any:
         owner = self.visit(node.value)
-        return self.get(owner, node.attr) if isinstance(owner, Record | Registers) else getattr(owner, node.attr)
+        return self.get(owner, node.attr) if isinstance(owner, _OWNERS) else getattr(owner, node.attr)
 
     def Subscript(self, node: ast.Subscript) -> Any:
         return self.get(self.visit(node.value), self.visit(node.slice))
@@ -137,9 +138,11 @@ class Expressions:
         return self.code.logic(_OPERATORS[type(node.op)], map(self.test, node.values))
 
     def Compare(self, node: ast.Compare) -> Any:
-        values = [self.visit(each) for each in (node.left, *node.comparators)]
+        values = [self.visit(node.left), *map(self.visit, node.comparators)]
         if isinstance(node.ops[0], ast.In):
             return self.code.logic("or", (self.code.compare("eq", values[0], each) for each in values[1]))
+        if len(values) == 2:
+            return self.code.compare(_OPERATORS[type(node.ops[0])], *values)
         pairs = zip(node.ops, values, values[1:], strict=False)
         return self.code.logic("and", (self.code.compare(_OPERATORS[type(op)], a, b) for op, a, b in pairs))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from stampede.atari.compiler.ir import INT, MASK, Array, Builder, Value, is_constant, text
 from stampede.atari.compiler.language import intrinsic
-from stampede.atari.compiler.lowering import Lowering, arguments
+from stampede.atari.compiler.lowering import IS_MARKED, Lowering, arguments
 
 _BYTE = np.dtype("u1")
 _MASK = np.dtype("V32")
@@ -34,6 +34,17 @@ def plan(compiler: Lowering, function: Any, *constants: int) -> None:
 @intrinsic
 def is_planned(compiler: Lowering, function: Any, *constants: int) -> bool:
     return (function, constants) in compiler.symbols
+
+
+@intrinsic
+def mark(compiler: Lowering) -> None:
+    compiler.is_marked = True
+
+
+@intrinsic
+def is_marked(compiler: Lowering) -> Value:
+    """Whether `mark` is compiled into this function anywhere, before or after this place."""
+    return IS_MARKED
 
 
 @intrinsic

@@ -4,13 +4,15 @@ import ast
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from stampede.atari.compiler.expressions import Constants, Expressions
 from stampede.atari.compiler.ir import INT, Builder, Value, is_constant, text
 from stampede.atari.compiler.language import Intrinsic, Registers
 
-Instance = tuple[Any, tuple[Any, ...]]  # a function, and the constants that are its first arguments
+Instance = tuple[Any, tuple[int, ...]]  # a function, and the constants that are its first arguments
+IS_MARKED = Value("%is_marked", INT, 0, 1)
 
 
 class Snippet(NamedTuple):
@@ -34,6 +36,7 @@ def _parsed(function: Callable[..., Any]) -> Any:
     return ast.parse(inspect.getsource(function)).body[0]
 
 
+@functools.cache
 def _parameters(function: Callable[..., Any]) -> list[str]:
     return [each.arg for each in _parsed(function).args.args]
 
@@ -54,6 +57,7 @@ class Lowering(Expressions):
         self._waiting: list[Instance] = []
         self._returns: list[_Path] = []
         self._kind = ""
+        self.is_marked = False
 
     def module(self, roots: Iterable[Instance]) -> str:
         """The IR of these functions and all that they reach. Those that are outlined are hidden from the linker."""
@@ -71,8 +75,7 @@ class Lowering(Expressions):
         """Asking for a function's symbol has it compiled."""
         instance = function, constants
         if instance not in self.symbols:
-            numbers = [f"{each:x}" for each in constants if isinstance(each, int)]
-            self.symbols[instance] = "_".join([function.__name__, *numbers])
+            self.symbols[instance] = "_".join([function.__name__, *(f"{each:x}" for each in constants)])
             self._waiting.append(instance)
         return self.symbols[instance]
 
@@ -82,6 +85,7 @@ class Lowering(Expressions):
         name = self.symbols[function, constants]
         given = [Value(f"%{each}", INT, 0) for each in _parameters(function)[len(constants) :]]
         self.registers = {}
+        self.is_marked = False
         if self._kind == "threaded":
             self.registers = {each: Value(f"%{each}", INT, 0, high) for each, high in self._handed_over.items()}
             head = f"dso_local preserve_nonecc void @{name}({arguments(self.registers.values())})"
@@ -91,6 +95,7 @@ class Lowering(Expressions):
         result = self._inline(function, [*constants, *given])
         if self.code.label:
             self.code.emit("ret void" if _result_type(function) == "void" else f"ret i64 {text(result)}")
+        self.code.blocks["entry"].insert(0, f"{IS_MARKED.name} = add i64 0, {int(self.is_marked)}")
         return f"define {head} nounwind {{\n{self.code}\n}}"
 
     def _enter_scope(self, body: list[ast.stmt], names: Mapping[str, Any], bound: dict[str, Any]) -> Any:
@@ -113,17 +118,20 @@ class Lowering(Expressions):
         return self._enter_scope(node.body, function.__globals__, bound)
 
     def call(self, function: Any, values: Sequence[Any]) -> Any:
-        if isinstance(function, functools.partial):
-            return self.call(function.func, [*function.args, *values])
+        if type(function) is FunctionType:
+            return self._call_function(function, values)
         if isinstance(function, Intrinsic):
             return function.generate(self, *values)
+        if isinstance(function, functools.partial):
+            return self.call(function.func, [*function.args, *values])
         if isinstance(function, Snippet):
             return self._enter_scope(ast.parse(function.source).body, function.names, {})
         if function in (min, max):
             return self.code.select(self.code.compare("slt" if function is min else "sgt", *values), *values)
-        if not inspect.isfunction(function):
-            return function(*values)  # such as `range`, of constants
-        kind = getattr(function, "kind", None)
+        return function(*values)  # such as `range`, of constants
+
+    def _call_function(self, function: Any, values: Sequence[Any]) -> Any:
+        kind = function.__dict__.get("kind")
         if kind == "threaded":
             return self.hand_over("@" + self.symbol(function, tuple(values)))
         if kind != "outlined":

@@ -22,7 +22,7 @@ def _machine(triple: str, processor: str, features: str) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(processor, features, opt=2, reloc="pic", codemodel="small")
+    return target.create_target_machine(processor, features, opt=1, reloc="pic", codemodel="small")
 
 
 def assemble(ir: str) -> bytes:
