@@ -23,8 +23,9 @@ from stampede.atari.console import Console
 from stampede.atari.loading import load_game
 from stampede.atari.play import FULL_TURN
 from stampede.evaluation.suites import SUITES
+from stampede.util import roms
 
-ALL_GAMES = oracle.games()
+ALL_GAMES = roms.games()
 THE_57 = SUITES["atari-57"]
 # From quiet screens to scrolling ones.
 SIX_GAMES = "pong", "breakout", "ms_pacman", "seaquest", "enduro", "zaxxon"
@@ -182,7 +183,7 @@ def _vector(game: str, count: int, threads: int, steps: int) -> Row:
 
 
 def vector(games: Sequence[str] = SIX_GAMES, envs: int = 16, threads: int = 2, steps: int = 6400) -> Rows:
-    """Steps/s of `gymnasium.make_vec` with stacks of 84 x 84, and of EnvPool if it is installed. It needs idle cores."""
+    """Steps/s of `gymnasium.make_vec` with stacks of 84 x 84, and of EnvPool if it is there. It needs idle cores."""
     return _with_mean(_vector(game, envs, threads, steps) for game in games)
 
 

@@ -13,8 +13,8 @@ from support.script import Rows, mean_and_interval, run_script
 
 import stampede
 from stampede import InputError
-from stampede.config.games import games as game_names
 from stampede.util.machine import usable_cores
+from stampede.util.roms import games as game_names
 
 sys.path.append(str(ROOT / "tests"))
 from probes import KeyDoor

@@ -6,8 +6,9 @@ import pytest
 from harness import atari
 
 from stampede import InputError
-from stampede.config.games import find_game, games
+from stampede.config.games import find_game
 from stampede.training.resolve import resolve
+from stampede.util.roms import games
 
 
 def within_a_level(a, b):

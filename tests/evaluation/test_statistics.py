@@ -5,11 +5,11 @@ import pytest
 import scipy.stats
 
 from stampede import InputError
-from stampede.config.games import games
 from stampede.evaluation import published, statistics
 from stampede.evaluation.scores import human_normalised
 from stampede.evaluation.statistics import estimate, interquartile_mean
 from stampede.evaluation.suites import SUITES, suite_score
+from stampede.util.roms import games
 
 # [run, game]. The expected figures came from rliable 1.2.0 on these matrices: `metrics`, `get_interval_estimates`
 # and `create_performance_profile`, with 5,000 to 20,000 resamples. Intervals are random, so they agree only closely.

@@ -84,7 +84,9 @@ def parse(data: bytes) -> dict[str, Any]:
     # How many numbers the game has is not written down. Then come a flag and perhaps a generator, as words in text.
     generator = re.search(rb"(?<![0-9])(?:[0-9]+ ){624}[0-9]+$", data[reader.at : -8])
     fields["game_random"] = generator and generator[0].decode()
-    fields["game"] = reader.numbers(min((len(data) - 8 - reader.at) // 4, 7))
+    numbers = np.frombuffer(data, "<i4", min((len(data) - 8 - reader.at) // 4, 7), reader.at)
+    fields["over"] = numbers[np.isin(numbers, (_TRUE, _FALSE))][0] == _TRUE  # it is every game's first flag
+    fields["game"] = reader.numbers(len(numbers))
     reader.at = len(data) - 8
     reader.named("paddle_low paddle_high")
     return fields
@@ -143,4 +145,4 @@ def remembered(name: str, fields: dict[str, Any]) -> dict[str, Any]:
     numbers = fields["game"]
     lives = {"lives": numbers[_LIVES_AT[name]]} if name in _LIVES_AT else {}
     memory = [numbers[place] for place in _MEMORY_AT.get(name, ())]
-    return lives | ({"memory": memory + [0] * (5 - len(memory))} if memory else {})
+    return {"over": fields["over"]} | lives | ({"memory": memory + [0] * (5 - len(memory))} if memory else {})

@@ -9,7 +9,7 @@ from stampede.atari.compiler.intrinsics import known, mark, rarely
 from stampede.atari.compiler.language import outlined
 from stampede.atari.riot import read_riot, write_riot
 from stampede.atari.state import cart, r, s
-from stampede.atari.tia import DELAYS, LINE_CYCLES, VSYNC, WRITERS, WSYNC, read_tia
+from stampede.atari.tia import LINE_CYCLES, VSYNC, WRITERS, WSYNC, effect_clock, read_tia
 
 # A translated block has at most this many instructions and WSYNCs.
 LONGEST_BLOCK = 40
@@ -37,7 +37,7 @@ def _write_any_tia(register: int, value: int, cycle: int, bus: int) -> int:
     """Return the cycle at which the processor goes on."""
     if rarely(cycle >= _deadline()):
         s.stop = 1
-    clock = cycle * 3 + DELAYS[register]
+    clock = effect_clock(register, cycle)
     s.touched = max(s.touched, clock)
     WRITERS[register](value, clock)
     return _end_of_line(cycle) if register == WSYNC and bus < _WROTE else cycle
@@ -84,7 +84,7 @@ def _write_tia(register: int, value: int) -> None:
         r.cycle = _end_of_line(r.cycle)
         r.waits += 1
     else:
-        WRITERS[register](value, r.cycle * 3 + DELAYS[register])
+        WRITERS[register](value, effect_clock(register, r.cycle))
         if register == VSYNC:
             r.leave = s.stop
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import uuid
 import zlib
 from pathlib import Path
 
@@ -14,10 +13,9 @@ import platformdirs
 import safetensors.numpy
 
 from stampede.atari.compiler.native import host
+from stampede.util.checked import read_checked, write_checked
 
 Entry = dict[str, np.ndarray]
-
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
@@ -36,30 +34,14 @@ def _path(name: str) -> Path:
     return folder() / f"{name}-{hashlib.sha256(_sources() + origin).hexdigest()[:20]}.bin"
 
 
-def _checksum(path: Path, content: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + content).digest()
-
-
 def load(name: str) -> Entry | None:
     path = _path(name)
-    try:
-        stored = path.read_bytes()
-    except OSError:
-        return None
-    content = stored[_CHECKSUM_BYTES:]
-    is_whole = stored[:_CHECKSUM_BYTES] == _checksum(path, content)
-    return safetensors.numpy.load(zlib.decompress(content)) if is_whole else None
+    content = read_checked(path, path.name.encode())
+    return None if content is None else safetensors.numpy.load(zlib.decompress(content))
 
 
 def save(name: str, entry: Entry) -> None:
-    """Processes that save at once each write a whole file, and the last one stays."""
     path = _path(name)
-    content = zlib.compress(safetensors.numpy.save(entry), 1)
-    draft = path.with_name(f"{uuid.uuid4().hex}.partial")
     with contextlib.suppress(OSError):
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(_checksum(path, content) + content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_checked(path, path.name.encode(), zlib.compress(safetensors.numpy.save(entry), 1))

@@ -244,11 +244,10 @@ def state_from_ale(game: Game, data: bytes) -> dict[str, Any]:
     chips[:] = np.frombuffer(ale_states.chips(fields).tobytes(), np.uint8)
     # The rules read the same from the same memory, and the second time they find nothing changed.
     for _ in range(2):
-        memory["over"] = 0
         game.apply_rules(memory.ctypes.data)
         for name, value in ale_states.remembered(game.name, fields).items():
             memory[name] = value
-    memory["lives_left"] = np.where(memory["over"], memory["lives_left"], memory["lives"])
+    memory["lives_left"] = 0 if fields["over"] else memory["lives"]
     names = [name for name in ("chip_random", "game_random") if fields[name]]
     return {
         "game": game.name,

@@ -22,6 +22,7 @@ class AtariEnv(ale_py.AtariEnv):
             raise InputError('For render_mode="human", make the environment with gymnasium.make.')
         stickiness = keywords.get("repeat_action_probability", 0.25)
         self._console = Console(load_game(game), 0, stickiness, keywords.get("max_num_frames_per_episode") or 0)
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or it would print its own greeting
         super().__init__(game, **keywords)
 
     def seed_game(self, seed: int | None = None) -> tuple[int, int]:

@@ -80,6 +80,14 @@ def _draw_skipped(screen: int) -> None:
         s.undrawn[screen] = 0
 
 
+def _fade(screen: int) -> None:
+    """ALE grays out the lines that a crashed game has not reached."""
+    pixel = screen * SCREEN_BYTES + max(s.cycle // LINE_CYCLES - cart.top, 0) * WIDTH
+    while pixel < screen * SCREEN_BYTES + cart.height * WIDTH:
+        s.screens[pixel] = s.screens[pixel] >> 1 & 7
+        pixel += 1
+
+
 @exported
 def show(age: int) -> None:
     """Make sure that the last frame's screen, or the one before it, is drawn."""
@@ -104,6 +112,8 @@ def frame(draws: int) -> None:
         _restore(_START)
         _play(screen, True)
         s.interprets = interprets
+        if s.jammed:
+            _fade(screen)
         return
     s.undrawn[screen] = 0 if draws else reached
     if not draws:

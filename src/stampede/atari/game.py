@@ -50,7 +50,7 @@ def shared_code() -> Library:
 
 
 @functools.cache
-def _table() -> dict[str, dict[str, Any]]:
+def table() -> dict[str, dict[str, Any]]:
     return tomllib.loads((resources.files("stampede.atari") / "games.toml").read_text(encoding="utf-8"))
 
 
@@ -85,7 +85,7 @@ def _rules_of(row: dict[str, Any]) -> dict[str, Any]:
 
 def describe(name: str, rom: Path) -> Entry:
     """All that a `Game` needs but the translation. ale-py supplies what it knows of the cartridge."""
-    row = _table()[name]
+    row = table()[name]
     ale = open_ale(rom)
     loaded = ale_states.parse(ale.cloneState().serialize())
     height = ale.getScreenDims()[0]

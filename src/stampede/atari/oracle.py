@@ -8,17 +8,11 @@ import numpy as np
 from ale_py import roms
 
 from stampede.util.errors import InputError, TrainingError, suggest
-
-TWO_PLAYER = frozenset({"combat", "joust", "maze_craze", "warlords"})
+from stampede.util.roms import games
 
 
 class MismatchError(TrainingError):
     """Stampede's emulator and ale-py have played the same actions differently."""
-
-
-def games() -> list[str]:
-    """Every one-player game that ale-py ships."""
-    return sorted(set(roms.get_all_rom_ids()) - TWO_PLAYER)
 
 
 def rom_path(name: str) -> Path:

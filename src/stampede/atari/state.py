@@ -84,7 +84,8 @@ CONSOLE = np.dtype(
         ("cartridge", "i8"),
         ("chip_random", "i8"),  # the addresses of two numpy bit generators
         ("game_random", "i8"),
-        ("unused", "i8", (6,)),
+        ("bus", "i8"),  # its last byte, which code that has strayed into the TIA reads as part of an opcode
+        ("unused", "i8", (5,)),
         ("copies", "u1", (4 * CHIP_BYTES,)),  # of the chips' state
         ("screens", "u1", (2 * SCREEN_BYTES,)),
     ],

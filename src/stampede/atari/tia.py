@@ -29,6 +29,7 @@ from stampede.atari.state import NEVER, WIDTH, cart, s
 LINE_CYCLES = 76
 VSYNC = 0
 WSYNC = 2
+_PF0 = 13
 _MISSILE_DELAY = 8  # clocks
 _BEFORE_COPY = 1
 _IN_COPY = 2
@@ -142,7 +143,7 @@ def _reflect(i: int, value: int, clock: int) -> None:
 
 def _set_field(i: int, value: int, clock: int) -> None:
     if value != s.field[i]:
-        x = reach(clock + 2 + (2 - clock & 3))  # the bit that is being drawn is finished first
+        x = reach(clock)
         s.field[i] = value
         redraw(FIELD, x)
 
@@ -269,7 +270,7 @@ _LAYOUT = (
     (_set_colour, range(4), 0),  # COLUP0, COLUP1, COLUPF, COLUBK
     (_set_control, [0], 0),  # CTRLPF
     (_reflect, [P0, P1], 1),  # REFP
-    (_set_field, range(3), 0),  # PF
+    (_set_field, range(3), 2),  # PF
     (_place_player, [P0, P1], 0),  # RESP
     (_place_other, [M0, M1], _MISSILE_DELAY),  # RESM
     (_place_other, [BALL], 0),  # RESBL
@@ -285,7 +286,12 @@ _LAYOUT = (
     (_ignore, [0] * 19, 0),
 )
 WRITERS = tuple(partial(writer, i) for writer, objects, _ in _LAYOUT for i in objects)
-DELAYS = table([delay for _, objects, delay in _LAYOUT for _ in objects])
+_DELAYS = table([delay for _, objects, delay in _LAYOUT for _ in objects])
+
+
+def effect_clock(register: int, cycle: int) -> int:
+    """When a write takes effect. The playfield first finishes the bit that it is drawing."""
+    return cycle * 3 + _DELAYS[register] + (cycle + 2 & 3 if _PF0 <= register < _PF0 + 3 else 0)
 
 
 def read_tia(register: int, cycle: int) -> int:

@@ -21,6 +21,7 @@ def run_processor() -> None:
     for name in _KEPT:
         r[name] = s[name]
     r.count = 0
+    s.bus = s.ram[127]  # ALE has read all of RAM since the last frame
     _resume()
 
 
@@ -43,9 +44,14 @@ def _expect(pc: int) -> None:
         plan(block, bank_at(pc), pc)
 
 
+def _stop_at(pc: int) -> None:
+    s.pc = pc
+    s.bus = r.bus
+
+
 def _leave_if_surprised(pc: int) -> None:
     if rarely(r.leave):
-        s.pc = pc
+        _stop_at(pc)
         _resume()
     r.leave = 0
 
@@ -54,7 +60,7 @@ def _jump_from_block(target: int) -> None:
     _leave_if_surprised(target)
     if _can_translate(target):
         block(bank_at(target), target)
-    s.pc = target
+    _stop_at(target)
     enter(cart.entry[bank_at(target) << 16 | target])
 
 
@@ -80,7 +86,7 @@ def block(bank: int, pc: int) -> None:
 
 def _jump_from_interpreter(target: int) -> None:
     cart.seen[bank_at(target) << 16 | target] = 1
-    s.pc = target
+    _stop_at(target)
     _resume()
 
 
@@ -90,10 +96,11 @@ def interpret() -> None:
     r.expect = _expect
     r.pc = s.pc
     r.bank = s.bank
-    r.home = r.waits = r.leave = r.bus = 0
+    r.bus = s.bus & 255
+    r.home = r.waits = r.leave = 0
     bank = bank_at(r.pc)
     step()
     if bank_at(r.pc) != bank:
         r.jump(r.pc)
-    s.pc = r.pc
+    _stop_at(r.pc)
     _resume()

@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from stampede.util.errors import InputError, suggest
+from stampede.util.roms import TWO_PLAYER, all_roms
 
-_TWO_PLAYER = {"combat", "joust", "maze_craze", "warlords"}
 EMULATORS = "ale_py.env:AtariEnv", "ale_py:AtariEnv", "stampede.atari.env:AtariEnv"
 _ID = re.compile(r"(ale/|stampede/)?(.+?)(-ram)?(noframeskip|deterministic)?(?:-v(\d+))?")
 _SAME_SETTINGS = {"mode": "mode", "difficulty": "difficulty", "repeat_action_probability": "sticky"}
@@ -27,14 +27,7 @@ def _squeezed(name: str) -> str:
 
 @cache
 def _roms() -> dict[str, str]:
-    from ale_py import roms
-
-    return {_squeezed(rom): rom for rom in roms.get_all_rom_ids()}
-
-
-def games() -> list[str]:
-    """Every one-player game that ale-py ships."""
-    return sorted(set(_roms().values()) - _TWO_PLAYER)
+    return {_squeezed(rom): rom for rom in all_roms()}
 
 
 def bare_name(name: str) -> str:
@@ -134,7 +127,7 @@ def find_cartridge(name: str) -> GameName | None:
     namespace, _, ram, variant, version = match.groups()
     if version not in (None, "0", "4", "5") and not namespace:
         return None
-    if rom in _TWO_PLAYER:
+    if rom in TWO_PLAYER:
         raise InputError(f"'{rom}' needs two players, and ale-py has no one-player version of it.")
     seen = {"observation": "ram"} if ram else {}
     if version is None and not variant:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from stampede.config.games import games
 from stampede.demos.dataset import Dataset
 from stampede.envs.atari import action_names
 from stampede.util.errors import InputError
+from stampede.util.roms import games
 
 _MOST_ACTIONS = 1000
 

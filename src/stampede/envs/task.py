@@ -19,7 +19,7 @@ from pydantic import Field
 from stampede.config.atari import Atari
 from stampede.config.base import Integer, Positive, Section
 from stampede.config.code import Code, find_code, import_users_module, name_of, names_code, never_imported
-from stampede.config.games import bare_name, find_cartridge, find_game, games, is_atari_spec, registered
+from stampede.config.games import bare_name, find_cartridge, find_game, is_atari_spec, registered
 from stampede.config.variant import Keywords, WrapperNames, protocol_label
 from stampede.envs.actions import ActionSpace
 from stampede.envs.atari import AtariEnvironment, AtariGames, Follow, action_codes, observation_shape
@@ -31,6 +31,7 @@ from stampede.envs.vector import LoopedEnvs, VectorEnv
 from stampede.envs.wrapped import WrappedAtari
 from stampede.frames import FrameFormat
 from stampede.util.errors import InputError, suggest
+from stampede.util.roms import games
 
 Factory = Callable[..., Any]
 

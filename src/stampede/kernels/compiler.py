@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import pickle
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -13,12 +12,13 @@ import numba
 from numba.core import caching, event, serialize
 from numba.core.runtime import rtsys
 
+from stampede.util.checked import read_checked, write_checked
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so reference counting (_nrt) would only slow their inner loops.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))).digest()
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class _CacheFiles:
@@ -35,28 +35,16 @@ class _CacheFiles:
     def _path(self, key: Any) -> Path:
         return Path(f"{self._stem}-{hashlib.sha256(_SOURCES + repr(key).encode()).hexdigest()[:16]}.nbc")
 
-    def _checksum(self, content: bytes) -> bytes:
-        """Code from another numba or another source fails the check, as damaged code does."""
-        return hashlib.sha256(self._origin + content).digest()
-
     def load(self, key: Any) -> Any:
-        """None, or an OSError, means that the kernel must be compiled."""
-        stored = self._path(key).read_bytes()
-        content = stored[_CHECKSUM_BYTES:]
-        if stored[:_CHECKSUM_BYTES] != self._checksum(content):
+        """None means that the kernel must be compiled, as after a change of numba or of its source."""
+        content = read_checked(self._path(key), self._origin)
+        if content is None:
             return None
         stored_key, code = pickle.loads(content)
         return code if stored_key == key else None
 
     def save(self, key: Any, code: Any) -> None:
-        content = serialize.dumps((key, code))
-        path = self._path(key)
-        draft = path.with_name(f"{uuid.uuid4().hex}.partial")
-        try:
-            draft.write_bytes(self._checksum(content) + content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_checked(self._path(key), self._origin, serialize.dumps((key, code)))
 
 
 class _Cache(caching.FunctionCache):

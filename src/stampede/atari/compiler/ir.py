@@ -145,7 +145,7 @@ class Builder:
 
     def arithmetic(self, name: str, a: Any, b: Any) -> Any:
         apply = _ARITHMETIC[name]
-        if type(a) is not Value and type(b) is not Value:
+        if is_constant(a) and is_constant(b):
             return apply(a, b)
         kind = type_of(a, b)
         if kind == MASK:
@@ -187,7 +187,7 @@ class Builder:
 
     def compare(self, name: str, a: Any, b: Any) -> Any:
         apply = _COMPARISONS[name]
-        if type(a) is not Value and type(b) is not Value:
+        if is_constant(a) and is_constant(b):
             return apply(a, b)
         a_low, a_high = bounds(a)
         b_low, b_high = bounds(b)
