@@ -13,7 +13,7 @@ import stampede
 from stampede import InputError
 from stampede.algorithms.lider import Refresher
 from stampede.algorithms.self_imitation import Imitator
-from stampede.envs.bookmarks import first_bookmark, from_json, read_bookmark, to_json, write_bookmark
+from stampede.envs.bookmarks import first_bookmark, from_json, read_bookmark, to_json, write_bookmarks
 from stampede.ops.losses import self_imitation
 from stampede.replay.episodes import Start
 
@@ -153,13 +153,13 @@ def test_a_bookmark_brings_back_the_same_future_without_a_step(rom):
     env = atari(rom, training=True)
     other = atari(rom, seed=1, training=True)
     random = np.random.default_rng(0)
-    bookmark = first_bookmark(env, rom)
+    bookmark = first_bookmark(env.games.bookmarks()[0], rom)
     start = bookmark.copy()
     lives = env.lives
     while env.lives == lives:
         env.step(random.integers(4))
     trace(env, random.integers(4, size=5))
-    write_bookmark(env, bookmark)
+    write_bookmarks(env.games.bookmarks(), start, bookmark[None])
     observation = env.observation.copy()
     frames = env.frame_count
     actions = random.integers(4, size=60)
@@ -168,7 +168,7 @@ def test_a_bookmark_brings_back_the_same_future_without_a_step(rom):
     other.set_state(read_bookmark(bookmark, "atari", observation))
     assert (other.frame_count, other.observation.tobytes()) == (frames, observation.tobytes())
     assert (start != bookmark).any()
-    write_bookmark(other, start)
+    write_bookmarks(other.games.bookmarks(), start.copy(), start[None])
     assert (start == bookmark).all()
     assert trace(other, actions) == future
     assert not future[0][0].terminated
@@ -190,7 +190,7 @@ def test_an_entry_holds_the_bookmark_from_before_its_action_and_holds_it_compact
         if not env.step(rollout.actions[t, 0]).game_over:
             assert (env.observation == rollout.observations[t + 1, 0]).all()
     sizes = past.d.bookmarks.segment(past.d.bookmarks.spans)["lanes"][0]["size"]
-    assert 0 < sizes.mean() < len(env.get_state(whole=False)["emulator"]) / 8
+    assert 0 < sizes.mean() < len(start.bookmark) / 4
 
 
 def test_a_snapshot_with_arrays_survives_as_a_bookmark():

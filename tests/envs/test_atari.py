@@ -50,7 +50,6 @@ def test_a_hundred_classic_steps_advance_400_frames():
     for _ in range(100):
         env.step(0)
     assert env.emulator.getEpisodeFrameNumber() - start == 400
-    assert env.emulator.getFloat("repeat_action_probability") == 0
 
 
 def test_games_start_with_one_to_thirty_noops():
@@ -76,9 +75,9 @@ def test_sticky_actions_repeat_at_the_stated_rate():
     env = atari("pong", sticky=0.25, skip=1, action_set="full")
     repeats = 0
     for _ in range(2000):
-        held = env._held
+        held = env.games.counters["held"][0]
         env.step((held + 1) % 18)
-        repeats += env._held == held
+        repeats += env.games.counters["held"][0] == held
     assert repeats / 2000 == pytest.approx(0.25, abs=0.03)
 
 

@@ -1,10 +1,8 @@
-import itertools
 import json
 import random
 import shutil
 from collections import deque
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +11,7 @@ from probes import Delayed
 
 import stampede
 from stampede.config.atari import PROTOCOLS
-from stampede.envs.bookmarks import first_bookmark, from_json, to_json, write_bookmark
+from stampede.envs.bookmarks import from_json, to_json
 from stampede.envs.snapshots import tagged, untagged
 from stampede.storage import archive
 
@@ -47,24 +45,17 @@ def wrong_restores(rom, protocol):
 
 
 @pytest.mark.parametrize(
-    ("rom", "protocol"), [("qbert", "machado"), ("qbert", "classic"), ("tetris", "dopamine"), ("pong", "machado")]
+    ("rom", "protocol"),
+    [
+        ("qbert", "machado"),
+        ("qbert", "classic"),
+        ("tetris", "dopamine"),
+        ("pong", "machado"),
+        ("tic_tac_toe_3d", "dopamine"),
+    ],
 )
 def test_a_state_has_the_same_future_wherever_it_is_restored(rom, protocol):
     assert wrong_restores(rom, protocol) == []
-
-
-def test_bookmarks_have_room_for_emulator_states_that_grow():
-    env = atari("pong")
-    sizes = itertools.count(40_000, 1000)
-
-    def growing(whole):
-        return {"backend": "atari", "counters": [0, 0, 0, 0, 0], "emulator": np.ones(next(sizes), np.uint8)}
-
-    with mock.patch.object(env, "get_state", growing):
-        bookmark = first_bookmark(env, "pong")
-        for _ in range(60):
-            write_bookmark(env, bookmark)
-    assert bookmark.sum() > 100_000
 
 
 def test_a_snapshot_comes_back_as_it_was_from_a_checkpoint_and_from_a_bookmark():

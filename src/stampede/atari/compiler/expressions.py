@@ -109,7 +109,7 @@ class Expressions:
         return self.code.truth(self.visit(node))
 
     def values(self, nodes: list[ast.expr]) -> list[Any]:
-        values = []
+        values: list[Any] = []
         for node in nodes:
             values += self.visit(node.value) if type(node) is ast.Starred else [self.visit(node)]
         return values
