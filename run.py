@@ -30,7 +30,7 @@ def check_platform() -> None:
     """Without a wheel of ale-py, pip would download much and then fail to compile the emulator."""
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("Stampede needs Python 3.11 to 3.14.")
-    missing = "ale-py, the Atari emulator that Stampede needs, has no build for"
+    missing = "ale-py, which supplies Stampede's Atari games, has no build for"
     if sys.version_info >= (3, 15):
         sys.exit(f"{missing} Python 3.15 or later, so run this with Python 3.11 to 3.14.")
     if sys.platform == "darwin" and platform.machine() == "x86_64":

@@ -34,7 +34,7 @@ class Atari(Section):
     frame_cap: Count = 108_000
     """A game is truncated after this many frames."""
     mode: Integer | None = Field(default=None, ge=0, le=1000)
-    """The game's variation, as the console's select switch numbers it; by default the game's first."""
+    """The game's variation, as ale-py's `getAvailableModes` numbers them; by default the game's first."""
     difficulty: Integer | None = Field(default=None, ge=0, le=3)
     """The position of the console's difficulty switches; by default 0."""
     observation: Literal["screen", "ram"] = "screen"
