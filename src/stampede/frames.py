@@ -20,6 +20,7 @@ class FrameFormat:
     stack: int  # frames in an observation; a vector counts as one frame
     zero_fill: bool  # whether a game's first stack has zeros before its frame, rather than copies
     reference: np.ndarray  # a usual frame, of the observations' type
+    is_list: bool = False  # a frame is some features and then zeros, and packing drops the zeros
 
     @cached_property
     def reference_bytes(self) -> np.ndarray:
@@ -43,7 +44,7 @@ class FrameFormat:
         rows = np.ascontiguousarray(frames).view(np.uint8).reshape(-1, len(self.reference_bytes))
         data = np.empty(rows.size, np.uint8)
         spans = np.empty((len(rows), 2), np.int64)
-        return data[: packing.pack_all(rows, self.reference_bytes, data, spans)].copy(), spans
+        return data[: packing.pack_all(rows, self.reference_bytes, self.is_list, data, spans)].copy(), spans
 
     def stacks(self, pieces: Sequence[np.ndarray]) -> "Frames":
         """The observation that ends at each of consecutive packed frames, from the first whole stack on."""
@@ -97,6 +98,8 @@ class Frames:
         """How much of the newest frames differs from the reference."""
         reference = self.format.reference_bytes
         spans = self.spans[..., -1, :].reshape(-1, 2).tolist()
+        if self.format.is_list:
+            return sum(size for _, size in spans) / (len(spans) * len(reference))
         changes = sum(
             np.count_nonzero(self.data[start : start + size] != reference)
             if size == len(reference)
@@ -108,7 +111,7 @@ class Frames:
     def unpack_into(self, observations: np.ndarray) -> np.ndarray:
         reference = self.format.reference_bytes
         rows = observations.view(np.uint8).reshape(math.prod(self.spans.shape[:-1]), len(reference))
-        packing.unpack(self.data, self.flat_spans, reference, rows)
+        packing.unpack(self.data, self.flat_spans, reference, self.format.is_list, rows)
         return observations
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:

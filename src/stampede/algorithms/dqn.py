@@ -59,11 +59,23 @@ class DQNSettings(TargetSettings):
     """τ of Munchausen targets (Vieillard et al. 2020): each max Q becomes τ·ln Σ exp(Q/τ). `action_gap` is their α."""
     gap_limit: Weight = 0.0
     """The gap counts as at most this, which is −l₀ of Munchausen targets; 0 for no limit."""
+    reward_power: Share = 1.0
+    """Below 1, a reward counts as (|r| ÷ the smallest so far) to this power, with its sign."""
+    skip_below: Weight = 0.0
+    """A gradient below this many times its batch's mean is taken only now and then, and counts for more when it is."""
 
 
 def _mean(quantiles: np.ndarray) -> np.ndarray:
     count = quantiles.shape[-1]
     return quantiles[..., 0] if count == 1 else np.einsum("...q->...", quantiles) / np.float32(count)
+
+
+def thin_out(gradients: np.ndarray, below: float, random: np.random.Generator) -> None:
+    """Keep each small row with a chance in proportion to its size, and divide it by that, so that there is no bias."""
+    rows = gradients.reshape(len(gradients), -1)
+    sizes = np.abs(rows).sum(1)
+    chances = np.minimum(sizes / (below * sizes.mean() or 1), 1)
+    rows *= np.divide(1, chances, np.zeros_like(chances), where=random.random(len(rows)) < chances)[:, None]
 
 
 class DQN(Algorithm):
@@ -94,6 +106,8 @@ class DQN(Algorithm):
             return "replay holds no recurrent state; set network.lstm=0"
         if settings.gamma_steps and config.returns.gamma == 1:
             return "1 − γ cannot fall to 0 in equal ratios; set algorithm.gamma_steps=0, or returns.gamma below 1"
+        if settings.reward_power < 1 and (config.returns.rewards != "raw" or config.returns.compress != "none"):
+            return "algorithm.reward_power scales rewards itself; set returns.rewards=raw and returns.compress=none"
         return cls._network_objection(settings, config)
 
     @classmethod
@@ -178,6 +192,11 @@ class DQN(Algorithm):
         """Each transition's discounted sum of rewards, and the discount of what follows them."""
         bellman = self._annealed_bellman()
         rewards = batch.rewards if self._has_bonus else bellman.rewards(batch.rewards)
+        if self.settings.reward_power < 1:
+            unit = self.replay.smallest_reward
+            rewards = (
+                np.sign(rewards) * (np.abs(rewards) / (unit if unit < math.inf else 1)) ** self.settings.reward_power
+            )
         sums = rewards @ bellman.gamma ** np.arange(self.settings.n_step)
         return sums, bellman.discounts(batch.terminated) ** batch.lengths
 
@@ -233,6 +252,8 @@ class DQN(Algorithm):
         temporal_difference(outputs, batch.actions, goals, weights, limit, self.network.quantiles > 0, gradients)
         if self._demos and batch.recorded:
             self._demos.add_gradients(_mean(outputs), batch, weights, gradients)
+        if self.settings.skip_below:
+            thin_out(gradients, self.settings.skip_below, self.random)
         engine.backward(gradients)
 
     def _settle(self, batch: Batch, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from stampede.config.schema import Config
 from stampede.envs.task import Task, median_image
 from stampede.networks.engine import Engine, engine_for, one_thread
 from stampede.networks.network import Head
-from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.networks.trunks import SparseTrunk
 from stampede.storage.policy import network_spec_for
 from stampede.util.errors import InputError
 
@@ -77,5 +77,5 @@ def measure_network(config: Config, head: Head, seconds: float) -> NetworkSpeed:
     sizes = ACTING_BATCH, ACTING_BATCH, LEARNING_BATCH, LEARNING_BATCH
     times = [median(each) / size * 1e6 for each, size in zip(zip(*rounds, strict=True), sizes, strict=True)]
     trunk = networks[0].network.trunk
-    path = trunk.samples_by_path.most_common(1)[0][0] if isinstance(trunk, ConvolutionalTrunk) else "dense"
+    path = trunk.samples_by_path.most_common(1)[0][0] if isinstance(trunk, SparseTrunk) else "dense"
     return NetworkSpeed(task.name, float(np.mean(frames != background)), path, *times)

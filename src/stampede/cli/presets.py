@@ -32,7 +32,7 @@ def _group_of(name: str) -> str:
         return _START
     if "imitation" in values:
         return _IMITATION
-    if name.endswith("-fast"):
+    if name.endswith("-fast") or name == "tiles":
         return _QUICK
     return _POLICIES if values["algorithm"]["name"] in _POLICY_GRADIENTS else _VALUES
 

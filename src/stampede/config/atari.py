@@ -43,7 +43,7 @@ class Atari(Section):
     """Use only these actions, given as indices in the game's minimal set."""
     fire_reset: bool = False
     """Press FIRE after each reset and lost life."""
-    preprocessing: Literal["gray", "crop84", "pong80", "diff80"] = "gray"
+    preprocessing: Literal["gray", "crop84", "pong80", "diff80", "tiles"] = "gray"
     """How a screen becomes a frame."""
     size: Integer = Field(default=84, ge=16, le=160)
     """Height and width of a `gray` frame."""
@@ -65,6 +65,10 @@ class Atari(Section):
         if len(set(self.action_subset)) < len(self.action_subset):
             raise ValueError("atari.action_subset names an action twice")
         return self
+
+    @property
+    def is_tiled(self) -> bool:
+        return self.preprocessing == "tiles"
 
     @property
     def label(self) -> str:

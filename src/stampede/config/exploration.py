@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from stampede.config.base import Section, Share, parse_count
+from stampede.config.base import Integer, Section, Share, parse_count
 
 
 class Schedule(NamedTuple):
@@ -45,6 +45,8 @@ class Exploration(Section):
     """Each actor draws its schedule anew for every episode, rather than once."""
     per_actor: list[Annotated[float, Field(gt=0, le=1)]] = Field(default=[], max_length=2)
     """[first, last]: the final ε of the first and the last actor. The others lie between, in equal ratios."""
+    longest_hold: Integer = Field(default=1, ge=1, le=10_000)
+    """Above 1, a uniform action is held for n steps, with chance 1 ÷ n of at least n, up to this (εz-greedy)."""
 
     @field_validator("per_actor")
     @classmethod

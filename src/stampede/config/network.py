@@ -11,8 +11,8 @@ Filter = Annotated[list[Annotated[Integer, Field(ge=1, le=512)]], Field(min_leng
 
 
 class Network(Section):
-    trunk: Literal["nips", "slim", "nature", "mlp"] = "nips"
-    """The layers for images. Vectors, and images too small for the convolutions, always get `mlp`."""
+    trunk: Literal["nips", "slim", "nature", "mlp", "tiles"] = "nips"
+    """The layers for images or tiles. Vectors, and images too small for the convolutions, always get `mlp`."""
     module: str = Field(default="", max_length=300, pattern=r"^$|:")
     """MODULE:NAME of a trunk of your own, in place of those. `--network` sets it."""
     convolutions: list[Filter] = Field(default=[], max_length=8)
@@ -30,7 +30,9 @@ class Network(Section):
     input: Literal["raw", "foreground"] = "raw"
     """Byte images enter as frame ÷ 255, or as (frame − background) ÷ 64."""
     still_weight: Share = 1.0
-    """On Atari, scales the mean of a stack's frames. Below 1, what moves stands out from what does not."""
+    """On Atari, scales a stack's mean, or the tiles that stand still. Below 1, what moves stands out."""
+    threshold: Weight = Field(default=0.0, le=100)
+    """`tiles`: a convolution's output up to this counts as 0, and so costs nothing."""
     normalize: bool = False
     """Standardise a vector's inputs, by their means and spreads in 2,000 steps of random play, and clip them to ±10."""
     lstm: Integer = Field(default=0, ge=0, le=2048)
@@ -66,4 +68,8 @@ class Network(Section):
             raise ValueError("network.noise needs network.atoms; use --preset rainbow, or set network.noise=0")
         if (self.atoms or self.cosines) and self.lstm:
             raise ValueError("network.atoms and cosines need network.lstm=0")
+        if self.threshold and self.trunk != "tiles":
+            raise ValueError("network.threshold is for network.trunk=tiles")
+        if self.trunk == "tiles" and (self.layer_norm or self.padding != "valid" or self.input != "raw"):
+            raise ValueError("network.trunk=tiles needs network.layer_norm=false, padding=valid and input=raw")
         return self

@@ -200,6 +200,11 @@ class Config(Section):
     def _check(self) -> Self:
         if self.action_mask and self.atari:
             raise ValueError("An Atari game has no action mask; set action_mask=false")
+        is_tiled = self.atari is not None and self.atari.is_tiled
+        if self.network.trunk == "tiles" and not is_tiled:
+            raise ValueError("network.trunk=tiles needs an Atari game, with atari.preprocessing=tiles")
+        if is_tiled and self.network.trunk != "tiles" and not self.network.module:
+            raise ValueError("atari.preprocessing=tiles needs network.trunk=tiles")
         if self.returns.compress != "none" and self.returns.rewards in ("clip", "log"):
             raise ValueError("returns.compress works on raw rewards; set returns.rewards=raw")
         if self.refresher and not self.imitation:

@@ -149,6 +149,8 @@ def record(
         note(f"The policy is recorded under its own protocol, {task.atari.label}, not under the rules of '{env}'.")
     if task.atari.observation == "ram":
         raise InputError("A dataset holds screens, so atari.observation=ram cannot be recorded.")
+    if task.atari.is_tiled:
+        raise InputError("A dataset holds gray frames, so atari.preprocessing=tiles cannot be recorded.")
     game = AtariEnvironment(task.name, task.atari, np.random.SeedSequence(request.seed), training=False)
     with contextlib.ExitStack() as cleanup:
         if player is None:

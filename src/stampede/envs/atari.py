@@ -14,11 +14,13 @@ from stampede.envs.base import Environment, Step
 from stampede.envs.bookmarks import ATARI_COUNTERS
 from stampede.envs.consoles import open_consoles
 from stampede.envs.preprocessing import new_views, resize_for, screens_pooled
+from stampede.envs.tiling import new_tiling, restore_cells
 from stampede.envs.vector import VectorEnv
 from stampede.frames import FrameFormat
 from stampede.kernels import protocol
 from stampede.kernels.compiler import Settled
 from stampede.kernels.screen import forget
+from stampede.kernels.tiles import FEATURE_BYTES, MOST_FEATURES
 from stampede.util.errors import InputError
 
 # Hears of every frame that a console plays, as rows of an action or `protocol.RESET`, and its reward.
@@ -46,6 +48,8 @@ def action_names(rom: str, settings: Atari) -> list[str]:
 def observation_shape(settings: Atari) -> tuple[int, ...]:
     if settings.observation == "ram":
         return (settings.stack * _RAM_BYTES,)
+    if settings.is_tiled:
+        return settings.stack, MOST_FEATURES, FEATURE_BYTES
     side = {"gray": settings.size, "crop84": 84, "pong80": 80, "diff80": 80}[settings.preprocessing]
     return settings.stack, side, side
 
@@ -111,7 +115,8 @@ class AtariGames(VectorEnv):
                 rules,
                 consoles,
                 resize,
-                new_views(len(seeds), resize, game),
+                new_views(len(seeds), len(reference), game),
+                new_tiling(len(seeds), rom if layout.is_list else None),
                 protocol.Packed(reference, filler, *stacks),
             ),
             *(self.counters, self.outcomes, np.zeros((len(seeds), longest, 2), np.int64)),
@@ -177,7 +182,10 @@ class AtariGames(VectorEnv):
         self.counters[_STORED_COUNTERS][index] = tuple(state["counters"])
         forget(self._games.views, index)
         self.pooled(index)[:] = state["frames"].get("pooled", 0)
-        return np.ascontiguousarray(state["frames"]["stack"], np.uint8)
+        stack = np.ascontiguousarray(state["frames"]["stack"], np.uint8)
+        if self.layout.is_list:
+            restore_cells(self._games.tiling, index, stack[-1])
+        return stack
 
 
 class AtariEnvironment(Environment):
@@ -192,7 +200,9 @@ class AtariEnvironment(Environment):
         self.actions = action_codes(rom, settings)
         self.observation = np.zeros(observation_shape(settings), np.uint8)
         self.stack = self.observation.reshape(settings.stack, *self.observation.shape[1:] or [-1])
-        layout = FrameFormat(self.observation.shape, settings.stack, settings.zero_fill, self.stack[0].copy())
+        layout = FrameFormat(
+            self.observation.shape, settings.stack, settings.zero_fill, self.stack[0].copy(), settings.is_tiled
+        )
         self.games = AtariGames(rom, settings, [seed], layout, training, follow, starts=False)
         self.games.restarts[0] = 0
         (self.emulator,) = self.games.consoles

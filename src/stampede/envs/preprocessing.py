@@ -44,7 +44,7 @@ def _nearest(first: int, size: int, outputs: int) -> Taps:
 
 def _taps(settings: Atari, height: int, width: int) -> tuple[Taps, Taps]:
     match settings.preprocessing:
-        case "gray":
+        case "gray" | "tiles":  # tiles take in the whole screen too
             return _area(height, settings.size), _area(width, settings.size)
         case "crop84":
             return _area(height, 110, slice(26, 110)), _area(width, 84)
@@ -117,7 +117,7 @@ def opencv_resize(game: Game, height: int, width: int, is_gray: bool) -> Resize:
     return _resize(shades, rows, columns, sums_rows_first=False, rounds_to_even=block != (2, 2), scale=scale)
 
 
-def new_views(count: int, resize: Resize, game: Game) -> Views:
+def new_views(count: int, frame_bytes: int, game: Game) -> Views:
     height = game.facts["height"]
     flags = np.zeros((count, FLAGS), np.bool_)
     flags[:, :2] = True  # nothing has been captured
@@ -125,6 +125,6 @@ def new_views(count: int, resize: Resize, game: Game) -> Views:
         screens=aligned_zeros(count * 2 * height * WIDTH // 4).view(np.uint8).reshape(count, 2, -1),
         changed=np.zeros((count, height, WORDS), np.int64),
         pooled=np.zeros((count, height * WIDTH), np.uint8),
-        frames=np.zeros((count, len(resize.rows) * len(resize.columns)), np.uint8),
+        frames=np.zeros((count, frame_bytes), np.uint8),
         flags=flags,
     )

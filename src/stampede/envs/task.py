@@ -69,7 +69,8 @@ class EnvSpec(Section):
             shape = (math.prod(shape) + len(self.actions),)
         frame = (shape[0] // self.stack, *shape[1:])
         reference = np.zeros(frame, self.encoding.dtype) if background is None else background[-frame[0] :].copy()
-        return FrameFormat(shape, self.stack, bool(self.atari and self.atari.zero_fill), reference)
+        rules = (self.atari.zero_fill, reference, self.atari.is_tiled) if self.atari else (False, reference)
+        return FrameFormat(shape, self.stack, *rules)
 
     def check_matches(self, found: "EnvSpec", whose: str = "the network") -> None:
         if found.action_mask != self.action_mask:

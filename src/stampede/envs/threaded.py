@@ -119,7 +119,13 @@ class AtariVectorEnv(gymnasium.vector.VectorEnv):
         )
         resize = opencv_resize(loaded, img_height, img_width, grayscale)
         self._pool = threaded.Pool(
-            *(rules, consoles, resize, new_views(num_envs * (1 if grayscale else 3), resize, loaded), self._games),
+            *(
+                rules,
+                consoles,
+                resize,
+                new_views(num_envs * (1 if grayscale else 3), img_height * img_width, loaded),
+                self._games,
+            ),
             stacks=np.zeros((num_envs, stack_num, np.prod(shape[1:])), np.uint8),
             batch=np.arange(self.batch_size),
             results=np.zeros((len(threaded.RESULTS), self.batch_size), np.int32),

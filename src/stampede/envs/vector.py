@@ -92,7 +92,7 @@ class VectorEnv(ABC):
     def _pack(self, index: int, observation: np.ndarray, new_frames: int) -> None:
         reference = self.layout.reference_bytes
         for frame in observation.view(np.uint8).reshape(self.layout.stack, len(reference))[-new_frames:]:
-            push_frame(frame, reference, self.frames.data, self.frames.spans[index])
+            push_frame(frame, reference, self.layout.is_list, self.frames.data, self.frames.spans[index])
 
     def close(self) -> None:  # noqa: B027
         pass

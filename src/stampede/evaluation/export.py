@@ -17,7 +17,7 @@ from stampede.envs.actions import ActionSpace
 from stampede.envs.task import Task
 from stampede.kernels.heads import MASKED
 from stampede.networks.network import Network
-from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.networks.trunks import SparseTrunk
 from stampede.storage.policy import Policy, load_policy
 from stampede.util.errors import InputError, TrainingError, require
 from stampede.util.files import PathLike, writing
@@ -63,7 +63,7 @@ class _Portable(nn.Module):
             observations = torch.cat([observations.flatten(1), rest[0].to(observations.dtype)], 1)
         inputs, mask = self.network.split_mask(observations)
         trunk = self.network.trunk
-        features = trunk.features_from(trunk.maps(inputs)) if isinstance(trunk, ConvolutionalTrunk) else trunk(inputs)
+        features = trunk.features_from(trunk.maps(inputs)) if isinstance(trunk, SparseTrunk) else trunk(inputs)
         outputs = self.network.outputs(features, rest[-1] if self.network.state_size else None, mask)
         space = self._interface.action_space
         return *outputs[: 3 if self.network.state_size else 2], *(

@@ -9,12 +9,12 @@ import torch
 from PIL import Image
 
 from stampede.networks.network import Network
-from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.networks.trunks import SparseTrunk
 from stampede.util.errors import InputError
 
 
-def convolutional_trunk(network: Network) -> ConvolutionalTrunk:
-    if not isinstance(network.trunk, ConvolutionalTrunk):
+def convolutional_trunk(network: Network) -> SparseTrunk:
+    if not isinstance(network.trunk, SparseTrunk):
         raise InputError("Saliency reads the last of the built-in convolutions, and this network has none.")
     return network.trunk
 

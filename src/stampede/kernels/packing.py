@@ -4,6 +4,8 @@ frames     uint8 [frame, byte]
 reference  uint8 [byte]
 packed     uint8 [byte]             for each change, its position (low byte, high byte) and its value
 spans      int64 [frame, (start, size)]    in `packed`. A frame as long as the reference is a plain copy.
+
+A frame that `is_list` has entries of four bytes, and then zeros. It is packed as its entries alone.
 """
 
 import numpy as np
@@ -12,6 +14,7 @@ from stampede.kernels.compiler import inlined, kernel
 from stampede.kernels.simd import BYTE_LANES, count_bits, differing_bytes, lowest_bit
 
 CHANGE_BYTES = 3  # two for the position and one for the value
+_ENTRY_BYTES = 4
 MOST_SPARSE_BYTES = 2**16
 ZEROS = -1  # the size that stands for a black frame
 
@@ -36,8 +39,20 @@ def copy(source: np.ndarray, destination: np.ndarray) -> None:
 
 
 @inlined
-def _pack(source: np.ndarray, reference: np.ndarray, packed: np.ndarray) -> int:
+def _pack_list(source: np.ndarray, packed: np.ndarray) -> int:
+    size = len(source)
+    while size and not source[size - 1]:
+        size -= 1
+    size += -size % _ENTRY_BYTES
+    copy(source, packed[:size])
+    return size
+
+
+@inlined
+def _pack(source: np.ndarray, reference: np.ndarray, is_list: bool, packed: np.ndarray) -> int:
     """Return the packed size."""
+    if is_list:
+        return _pack_list(source, packed)
     size = len(reference)
     changes = 0
     for offset in range(0, size, BYTE_LANES):
@@ -59,25 +74,25 @@ def _pack(source: np.ndarray, reference: np.ndarray, packed: np.ndarray) -> int:
 
 
 @kernel
-def pack_all(frames: np.ndarray, reference: np.ndarray, packed: np.ndarray, spans: np.ndarray) -> int:
+def pack_all(frames: np.ndarray, reference: np.ndarray, is_list: bool, packed: np.ndarray, spans: np.ndarray) -> int:
     """Pack frames end to end, and return their size."""
     end = 0
     for frame in range(len(frames)):
         spans[frame, 0] = end
-        spans[frame, 1] = _pack(frames[frame], reference, packed[end:])
+        spans[frame, 1] = _pack(frames[frame], reference, is_list, packed[end:])
         end += spans[frame, 1]
     return end
 
 
 @kernel
-def push_frame(frame: np.ndarray, reference: np.ndarray, packed: np.ndarray, spans: np.ndarray) -> None:
+def push_frame(frame: np.ndarray, reference: np.ndarray, is_list: bool, packed: np.ndarray, spans: np.ndarray) -> None:
     """Pack a frame as the newest of a stack. It takes the slot of the oldest."""
     last = len(spans) - 1
     start = spans[0, 0]
     for place in range(last):
         copy(spans[place + 1], spans[place])
     spans[last, 0] = start
-    spans[last, 1] = _pack(frame, reference, packed[start:])
+    spans[last, 1] = _pack(frame, reference, is_list, packed[start:])
 
 
 @kernel
@@ -112,6 +127,11 @@ def unpack_frame(packed: np.ndarray, start: int, size: int, reference: np.ndarra
 
 
 @kernel
-def unpack(packed: np.ndarray, spans: np.ndarray, reference: np.ndarray, frames: np.ndarray) -> None:
+def unpack(packed: np.ndarray, spans: np.ndarray, reference: np.ndarray, is_list: bool, frames: np.ndarray) -> None:
     for index in range(len(frames)):
-        unpack_frame(packed, spans[index, 0], spans[index, 1], reference, frames[index])
+        start, size = spans[index]
+        if is_list:
+            frames[index] = 0
+            copy(packed[start:], frames[index, : max(size, 0)])
+        else:
+            unpack_frame(packed, start, size, reference, frames[index])

@@ -13,6 +13,7 @@ from stampede.kernels.consoles import FIRE, NOOP, Consoles
 from stampede.kernels.native import random_below, random_share
 from stampede.kernels.packing import copy_frames, push_frame
 from stampede.kernels.screen import Resize, Views, blank, keep_pooled, update_frame
+from stampede.kernels.tiles import Tiling, update_tiles
 
 RESET = -1  # in a trace, in place of an action
 BAD_ACTION = -1
@@ -51,6 +52,7 @@ class Games(NamedTuple):
     consoles: Consoles
     resize: Resize
     views: Views
+    tiling: Tiling
     packed: Packed
     counters: np.ndarray  # COUNTERS [game]
     outcomes: np.ndarray  # `envs.vector.OUTCOME` [game]
@@ -84,17 +86,20 @@ def _reset_console(games: Games, index: int) -> None:
 
 
 @kernel
-def _observe(games: Games, index: int, older: int) -> None:
-    """Push the newest frame on a game's stack, after as many `older` ones."""
+def _observe(games: Games, index: int, is_first: bool) -> None:
+    """Push the newest frame on a game's stack. A game's first frame fills the stack."""
     packed = games.packed
-    if games.rules.screens_pooled:
+    is_tiled = len(games.tiling.background) > 0
+    if is_tiled:
+        frame = games.views.frames[index, : update_tiles(games.tiling, games.views, index, is_first)]
+    elif games.rules.screens_pooled:
         update_frame(games.resize, games.views, index)
         frame = games.views.frames[index]
     else:
         frame = games.consoles.memory[index, : len(packed.reference)]
-    for age in range(older, -1, -1):
+    for age in range(packed.spans.shape[1] - 1 if is_first else 0, -1, -1):
         pushed = packed.filler if age and len(packed.filler) else frame
-        push_frame(pushed, packed.reference, packed.data, packed.spans[index])
+        push_frame(pushed, packed.reference, is_tiled, packed.data, packed.spans[index])
 
 
 @kernel
@@ -114,7 +119,7 @@ def _start(games: Games, index: int) -> None:
     if rules.screens_pooled:
         blank(games.views, index, 1)
         emulator.capture_screen(games.consoles, index, games.views, index, 0)
-    _observe(games, index, games.packed.spans.shape[1] - 1)
+    _observe(games, index, True)
 
 
 @kernel
@@ -154,7 +159,7 @@ def _step(games: Games, index: int, action: int, outcome: Any) -> None:
     counters.lives = console.lives_left
     if lost_life and rules.fires and not is_over:
         is_over = _repeat(games, index, FIRE, skip, outcome)
-    _observe(games, index, 0)
+    _observe(games, index, False)
     counters.steps += 1
     outcome.terminated = (lost_life and rules.ends_with_life) or console.over != 0
     outcome.truncated = is_over and not outcome.terminated

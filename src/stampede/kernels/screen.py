@@ -14,8 +14,8 @@ WIDTH = 160
 WORDS = 3  # of 64 bits, for a row of pixels
 _LAST_CHUNK = WIDTH - BYTE_LANES  # a row's third chunk overlaps its second
 # In `Views.flags`, after whether each of the two screens counts as black.
-_STALE = 2  # the next frame must be made afresh
-_KEEPS = 3  # the previous maximum stands in for the last screen
+STALE = 2  # the next frame must be made afresh
+KEEPS = 3  # the previous maximum stands in for the last screen
 FLAGS = 4
 
 
@@ -43,7 +43,7 @@ class Views(NamedTuple):
 
 
 @inlined
-def _chunk_start(word: int) -> int:
+def chunk_start(word: int) -> int:
     return min(word * BYTE_LANES, _LAST_CHUNK)
 
 
@@ -52,7 +52,7 @@ def capture(views: Views, view: int, slot: int, screen: np.ndarray) -> None:
     """Take a screen as a step's last (slot 0) or last but one (slot 1)."""
     kept = views.screens[view, slot]
     changed = views.changed[view]
-    views.flags[view, _STALE] |= views.flags[view, slot]
+    views.flags[view, STALE] |= views.flags[view, slot]
     views.flags[view, slot] = False
     for row in range(len(changed)):
         start = row * WIDTH
@@ -64,25 +64,25 @@ def capture(views: Views, view: int, slot: int, screen: np.ndarray) -> None:
             changed[row, 1] |= second
             changed[row, 2] |= third
             for word in range(WORDS):
-                copy_bytes(screen, start + _chunk_start(word), kept, start + _chunk_start(word))
+                copy_bytes(screen, start + chunk_start(word), kept, start + chunk_start(word))
 
 
 @inlined
 def blank(views: Views, view: int, slot: int) -> None:
     """Count a screen as black, until it is captured again."""
-    views.flags[view, _STALE] |= not views.flags[view, slot]
+    views.flags[view, STALE] |= not views.flags[view, slot]
     views.flags[view, slot] = True
 
 
 def forget(views: Views, view: int) -> None:
     """After a restored state, nothing that was captured counts."""
-    views.flags[view, :_KEEPS] = True
+    views.flags[view, :KEEPS] = True
 
 
 @inlined
 def keep_pooled(views: Views, view: int) -> None:
     """Let the previous maximum stand in for a last screen that never came, as Gymnasium and ale-py do."""
-    views.flags[view, _KEEPS] = True
+    views.flags[view, KEEPS] = True
 
 
 @inlined
@@ -96,9 +96,9 @@ def _pool(resize: Resize, views: Views, view: int) -> None:
     earlier = views.screens[view, 1]
     pooled = views.pooled[view]
     changed = views.changed[view]
-    if flags[_STALE] or flags[_KEEPS]:
+    if flags[STALE] or flags[KEEPS]:
         for at in range(len(pooled)):
-            pooled[at] = max(pooled[at] if flags[_KEEPS] else last_shades[last[at]], earlier_shades[earlier[at]])
+            pooled[at] = max(pooled[at] if flags[KEEPS] else last_shades[last[at]], earlier_shades[earlier[at]])
         return
     for row in range(len(changed)):
         if changed[row, 0] | changed[row, 1] | changed[row, 2]:
@@ -108,7 +108,7 @@ def _pool(resize: Resize, views: Views, view: int) -> None:
                 while bits:
                     bit = lowest_bit(bits)
                     bits &= bits - 1
-                    pixel = np.uintp(row * WIDTH + _chunk_start(word) + bit)
+                    pixel = np.uintp(row * WIDTH + chunk_start(word) + bit)
                     shade = max(last_shades[last[pixel]], earlier_shades[earlier[pixel]])
                     differing |= np.int64(shade != pooled[pixel]) << bit
                     pooled[pixel] = shade
@@ -144,7 +144,7 @@ def _resize_changes(resize: Resize, views: Views, view: int, taps: int) -> None:
             for tap in range(taps):
                 bits |= changed[resize.rows[y, tap], word]
             while bits:
-                column = np.uintp(_chunk_start(word) + lowest_bit(bits))
+                column = np.uintp(chunk_start(word) + lowest_bit(bits))
                 bits &= bits - 1
                 first |= resize.reach[column, 0]
                 second |= resize.reach[column, 1]
@@ -163,7 +163,7 @@ def update_frame(resize: Resize, views: Views, view: int) -> None:
     """Bring the view's frame up to date with its screens."""
     flags = views.flags[view]
     _pool(resize, views, view)
-    if flags[_STALE] or flags[_KEEPS]:
+    if flags[STALE] or flags[KEEPS]:
         views.changed[view] = -1
     taps = resize.rows.shape[1]
     if taps == 3:  # the usual number, for which the loops are unrolled
@@ -171,5 +171,5 @@ def update_frame(resize: Resize, views: Views, view: int) -> None:
     else:
         _resize_changes(resize, views, view, taps)
     views.changed[view] = 0
-    flags[_STALE] = flags[_KEEPS]
-    flags[_KEEPS] = False
+    flags[STALE] = flags[KEEPS]
+    flags[KEEPS] = False

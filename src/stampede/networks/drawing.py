@@ -14,7 +14,7 @@ from torch import Tensor
 from stampede.frames import Observations
 from stampede.networks.layers import Dense
 from stampede.networks.network import Network, Prediction, Trunk
-from stampede.networks.trunks import ConvolutionalTrunk, PerceptronTrunk
+from stampede.networks.trunks import PerceptronTrunk, SparseTrunk
 
 
 class DrawingNetwork(Network):
@@ -39,7 +39,7 @@ class DrawingNetwork(Network):
     def _replace_last_layer(self, make: Callable[[int, int], Dense]) -> None:
         """Put another layer of the same size in place of the last dense one, unless the trunk is the user's."""
         trunk = self.trunk
-        if isinstance(trunk, ConvolutionalTrunk):
+        if isinstance(trunk, SparseTrunk):
             trunk.dense = make(*trunk.dense.weight.shape)
         elif isinstance(trunk, PerceptronTrunk):
             index, last = [each for each in enumerate(trunk.layers) if isinstance(each[1], Dense)][-1]

@@ -18,7 +18,7 @@ from stampede.kernels import heads as kernels
 from stampede.kernels.simd import BLOCK, LANES, huge_page_zeros, round_up
 from stampede.networks.lstm import TORCH_FROM, unroll, unroll_backward
 from stampede.networks.network import Network, Outputs, Prediction
-from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.networks.trunks import SparseTrunk
 from stampede.util.errors import TrainingError
 
 
@@ -198,7 +198,7 @@ class KernelEngine(Engine):
 
 def engine_for(network: nn.Module, trained: bool, spare: int = 0) -> Engine:
     """The quickest engine that suits it."""
-    if isinstance(network, Network) and isinstance(network.trunk, ConvolutionalTrunk) and network.device.type == "cpu":
+    if isinstance(network, Network) and isinstance(network.trunk, SparseTrunk) and network.device.type == "cpu":
         return KernelEngine(network, trained, spare)
     return Engine(network, trained, spare)
 

@@ -10,11 +10,11 @@ from stampede.frames import Observations
 from stampede.kernels.heads import MASKED
 from stampede.networks.layers import Dense
 from stampede.networks.lstm import LSTM
-from stampede.networks.sparse import ChangedPixels
-from stampede.networks.trunks import ConvolutionalTrunk, CustomTrunk, PerceptronTrunk
+from stampede.networks.sparse import SparseInputs
+from stampede.networks.trunks import ConvolutionalTrunk, CustomTrunk, PerceptronTrunk, SparseTrunk
 from stampede.ops.distributions import Distribution, Gaussian
 
-Trunk = ConvolutionalTrunk | PerceptronTrunk | CustomTrunk
+Trunk = SparseTrunk | PerceptronTrunk | CustomTrunk
 Head = Literal["policy", "q"]
 Prediction = tuple[np.ndarray, np.ndarray, np.ndarray]  # scores, values, states
 
@@ -77,9 +77,9 @@ class Network(nn.Module):
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
 
-    def inputs(self, observations: Observations) -> Tensor | ChangedPixels:
+    def inputs(self, observations: Observations) -> Tensor | SparseInputs:
         """A batch in the form that is quickest to take rows from and pass in, time and again."""
-        is_sparse = isinstance(self.trunk, ConvolutionalTrunk) and not self._masked_shape
+        is_sparse = isinstance(self.trunk, SparseTrunk) and not self._masked_shape
         pixels = self.trunk.find_changes(observations) if is_sparse else None  # type: ignore[operator]
         return pixels or self.tensor(np.asarray(observations))
 
@@ -94,7 +94,7 @@ class Network(nn.Module):
     def normalised(self, inputs: Any) -> Any:
         return inputs if self.moments is None else ((inputs - self.moments[0]) / self.moments[1]).clamp(-10, 10)
 
-    def forward(self, observations: Tensor | ChangedPixels, states: Tensor | None = None) -> Outputs:
+    def forward(self, observations: Tensor | SparseInputs, states: Tensor | None = None) -> Outputs:
         """One step for a batch. Without `states`, an LSTM starts from zeros."""
         inputs, mask = self.split_mask(observations)
         return self.outputs(self.trunk(inputs), states, mask)

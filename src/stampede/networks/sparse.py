@@ -7,6 +7,7 @@ With z° a layer's sums on the background and Δ a sample's difference from them
 and both are zero outside the cells that the sample's changed pixels reach. Only rounding differs.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,14 +34,12 @@ PATCHES_ABOVE = 0.11
 
 
 class _Tape:
-    """The buffers that one forward pass fills and its backward pass reads."""
-
     def __init__(self, samples: int, layers: Sequence[SparseConvolution], dense: SparseDense | SparseFlatten) -> None:
         self.cells = [layer.allocate(samples) for layer in layers]
         self.order = dense.allocate(samples)
 
 
-class _Loan:
+class Loan:
     """Buffers that go back to their pool once nothing, such as an autograd graph, refers to the loan."""
 
     def __init__(self, pool: list[tuple[int, Any]], samples: int, allocate: Callable[[int], Any]) -> None:
@@ -57,10 +56,54 @@ class _Loan:
             self._pool.append((self._capacity, self.buffers))
 
 
-class ChangedPixels:
+class SparseInputs(ABC):
+    """A batch in the form that a trunk's kernels read."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: np.ndarray) -> "SparseInputs": ...
+
+
+class KernelPath(ABC):
+    """A trunk by the kernels, up to the sums of its dense layer. Without one, up to its last convolution's output."""
+
+    def __init__(self, parameters: list[Tensor]) -> None:
+        self.parameters = parameters
+        self._spare_tapes: list[tuple[int, Any]] = []
+
+    @abstractmethod
+    def forget_weights(self) -> None: ...
+
+    @abstractmethod
+    def find_changes(self, images: np.ndarray | Frames) -> SparseInputs: ...
+
+    @abstractmethod
+    def _new_tape(self, samples: int) -> Any:
+        """The buffers that one forward pass fills and its backward pass reads."""
+
+    @abstractmethod
+    def forward(self, inputs: Any, tape: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def backward(self, gradients: np.ndarray, inputs: Any, tape: Any, gradient_of: GradientOf) -> None: ...
+
+    def borrow_tape(self, samples: int) -> Loan:
+        return Loan(self._spare_tapes, samples, self._new_tape)
+
+    def __call__(self, inputs: SparseInputs, in_place: bool) -> Tensor:
+        """With `in_place`, gradients go straight into each parameter's `.grad`."""
+        if torch.is_grad_enabled():
+            return _Differentiable.apply(self, inputs, in_place, *self.parameters)
+        loan = self.borrow_tape(len(inputs))
+        return torch.from_numpy(self.forward(inputs, loan.buffers))
+
+
+class ChangedPixels(SparseInputs):
     """Images as their differences from the background. Indexing picks some without copying them."""
 
-    def __init__(self, loan: _Loan, samples: np.ndarray) -> None:
+    def __init__(self, loan: Loan, samples: np.ndarray) -> None:
         self.loan = loan
         self.samples = samples
 
@@ -71,7 +114,7 @@ class ChangedPixels:
         return ChangedPixels(self.loan, self.samples[rows].copy())
 
 
-class SparsePath:
+class SparsePath(KernelPath):
     """Convolutions and the first dense layer, before its activation, on byte images."""
 
     def __init__(
@@ -91,12 +134,11 @@ class SparsePath:
         self._shape = image.shape
         last = convolutions[-1].geometry
         self._dense = SparseFlatten(last) if dense is None else SparseDense(dense, last.cells)
-        self._parameters = [p for layer in (*convolutions, dense) if layer is not None for p in layer.parameters()]
+        super().__init__([p for layer in (*convolutions, dense) if layer is not None for p in layer.parameters()])
         self._finder = PixelFinder(geometry, image, scale)
         self._background_pixels = self._finder.allocate(1)
         if self._has_background:
             PixelFinder(geometry, offset.numpy(), scale).find(image[None], 1.0, self._background_pixels)
-        self._spare_tapes: list[tuple[int, Any]] = []
         self._spare_pixels: list[tuple[int, Any]] = []
         self._spare_images: list[tuple[int, Any]] = []
         self._prepared = False
@@ -107,24 +149,14 @@ class SparsePath:
     def find_changes(self, images: np.ndarray | Frames) -> ChangedPixels:
         """A list of the changed pixels or, if there are many, a copy of the images."""
         most_share = PATCHES_ABOVE if self._shape[2] >= LANES else 1.0
-        loan = _Loan(self._spare_pixels, len(images), self._finder.allocate)
+        loan = Loan(self._spare_pixels, len(images), self._finder.allocate)
         if not self._finder.find(images, most_share, loan.buffers):
-            loan = _Loan(self._spare_images, len(images), lambda count: np.zeros((count, *self._shape), np.uint8))
+            loan = Loan(self._spare_images, len(images), lambda count: np.zeros((count, *self._shape), np.uint8))
             if isinstance(images, Frames):
                 images.unpack_into(loan.buffers[: len(images)])
             else:
                 loan.buffers[: len(images)] = images
         return ChangedPixels(loan, np.arange(len(images)))
-
-    def __call__(self, pixels: ChangedPixels, in_place: bool) -> Tensor:
-        """With `in_place`, gradients go straight into each parameter's `.grad`."""
-        if torch.is_grad_enabled():
-            return _Differentiable.apply(self, pixels, in_place, *self._parameters)
-        loan = self.borrow_tape(len(pixels))
-        return torch.from_numpy(self.forward(pixels, loan.buffers))
-
-    def borrow_tape(self, samples: int) -> _Loan:
-        return _Loan(self._spare_tapes, samples, self._new_tape)
 
     def _new_tape(self, samples: int) -> _Tape:
         return _Tape(samples, self._layers, self._dense)
@@ -161,7 +193,7 @@ class SparsePath:
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, path: SparsePath, pixels: ChangedPixels, in_place: bool, *parameters: Tensor) -> Tensor:
+    def forward(ctx: Any, path: KernelPath, pixels: SparseInputs, in_place: bool, *parameters: Tensor) -> Tensor:
         ctx.path = path
         ctx.pixels = pixels
         ctx.in_place = in_place

@@ -9,11 +9,13 @@ import numpy as np
 import torch
 
 from stampede.config.network import Network as NetworkSettings
+from stampede.kernels.simd import LANES
 from stampede.networks.categorical import CategoricalNetwork
 from stampede.networks.geometry import Geometry
 from stampede.networks.implicit import ImplicitNetwork
 from stampede.networks.layers import Convolution, Dense
 from stampede.networks.network import Head, Network, Trunk
+from stampede.networks.tiles import TileLayer, TileTrunk
 from stampede.networks.trunks import ConvolutionalTrunk, CustomTrunk, PerceptronTrunk
 from stampede.ops.distributions import Categorical, Distribution
 from stampede.util.errors import InputError
@@ -24,6 +26,7 @@ _TRUNKS = {
     "nips": ([[16, 8, 4], [32, 4, 2]], 256),
     "slim": ([[16, 8, 4], [32, 4, 2], [32, 3, 2]], 256),
     "nature": ([[32, 8, 4], [64, 4, 2], [64, 3, 1]], 512),
+    "tiles": ([[32, 4, 4], [64, 4, 2]], 256),
 }
 
 
@@ -57,6 +60,9 @@ class NetworkSpec:
         if self.module is not None:
             trunk = CustomTrunk(self.module, self.shape, self.is_bytes, self.module_seed)
             _check_size(sum(parameter.numel() for parameter in trunk.parameters()))
+        elif settings.trunk == "tiles":
+            widths = _tile_widths(settings, streams)
+            trunk = TileTrunk(self.shape[0], widths, settings.still_weight, settings.threshold, settings.path)
         elif geometries:
             units = (settings.units or _TRUNKS[settings.trunk][1]) * streams
             convolved = sum(layer.kernel**2 * layer.channels * layer.filters for layer in geometries)
@@ -88,7 +94,7 @@ class NetworkSpec:
         return network
 
     def _geometries(self) -> list[Geometry]:
-        if len(self.shape) != 3 or self.settings.trunk == "mlp" or self.difference or self.module:
+        if len(self.shape) != 3 or self.settings.trunk in ("mlp", "tiles") or self.difference or self.module:
             return []
         geometries: list[Geometry] = []
         channels, height, width = self.shape
@@ -110,6 +116,8 @@ class NetworkSpec:
         generator = torch.Generator().manual_seed(seed)
         with torch.no_grad():
             for layer in network.modules():
+                if isinstance(layer, TileLayer):
+                    layer.initialise(generator)
                 if not isinstance(layer, Convolution | Dense):
                     continue
                 matrix = layer.weight.flatten(0, -2)
@@ -125,6 +133,18 @@ class NetworkSpec:
                         parameter.uniform_(-spread, spread, generator=generator)
             network.scores.weight.mul_(self.settings.head_gain)
         return network.eval()  # only a worker's own network explores
+
+
+def _tile_widths(settings: NetworkSettings, streams: int) -> tuple[int, int, int]:
+    usual, units = _TRUNKS["tiles"]
+    layers = settings.convolutions or usual
+    widths = layers[0][0], layers[-1][0], (settings.units or units) * streams
+    if [layer[1:] for layer in layers] != [layer[1:] for layer in usual] or any(width % LANES for width in widths):
+        raise InputError(
+            f"The trunk for tiles takes network.convolutions=[[A,4,4],[B,4,2]]. A, B and network.units must be "
+            f"multiples of {LANES}."
+        )
+    return widths
 
 
 def _check_size(parameters: int) -> None:

@@ -5,14 +5,14 @@ from torch import nn
 
 from stampede.config.guidance import Transfer
 from stampede.networks.network import Network
-from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.networks.trunks import SparseTrunk
 from stampede.util.errors import InputError
 
 
 def layers_up_to(network: Network, depth: str) -> nn.Module:
     if depth in ("dense", "all"):
         return network.trunk if depth == "dense" else network
-    layers = network.trunk.convolutions if isinstance(network.trunk, ConvolutionalTrunk) else nn.ModuleList()
+    layers = network.trunk.convolutions if isinstance(network.trunk, SparseTrunk) else nn.ModuleList()
     count = {"none": 0, "convolutions": len(layers) or 1}.get(depth, depth[-1])
     if int(count) > len(layers):
         raise InputError(f"There is no '{depth}' to copy or freeze: the network has {len(layers)} convolutions.")

@@ -12,55 +12,32 @@ from torch import Tensor, nn
 from stampede.frames import Frames
 from stampede.networks.geometry import Geometry
 from stampede.networks.layers import Convolution, Dense
-from stampede.networks.sparse import ChangedPixels, SparsePath
+from stampede.networks.sparse import KernelPath, SparseInputs, SparsePath
 from stampede.util.errors import InputError
 
 
-class ConvolutionalTrunk(nn.Module):
-    """Convolutions and one dense layer on (images − offset)·scale, by the sparse or the dense path.
-
-    `offset` is part of the function. `background` only decides how fast the sparse path is.
-    """
-
-    offset: Tensor
-    background: Tensor
+class SparseTrunk(nn.Module):
+    """Convolutions and one dense layer, by the kernels' sparse path or by torch's dense one."""
 
     def __init__(
-        self,
-        geometries: Sequence[Geometry],
-        units: int,
-        *,
-        scale: float,
-        bias: bool = True,
-        layer_norm: bool = False,
-        still_weight: float = 1.0,
-        path: str = "auto",
+        self, convolutions: Sequence[Any], units: int, shape: tuple[int, ...], layer_norm: bool, path: str
     ) -> None:
         super().__init__()
-        first = geometries[0]
-        last = geometries[-1]
-        self.scale = scale
         self.path = path
         self.features = units
-        self.convolutions = nn.ModuleList([Convolution(first, bias, layer_norm, still_weight)])
-        self.convolutions.extend(Convolution(geometry, bias, layer_norm) for geometry in geometries[1:])
-        self.dense = Dense(last.cells * last.filters, units)
+        self.geometries: list[Geometry] = [layer.geometry for layer in convolutions]
+        self.convolutions = nn.ModuleList(convolutions)
+        self.dense = Dense(self.geometries[-1].cells * self.geometries[-1].filters, units)
         self.norm = nn.LayerNorm(units) if layer_norm else None
-        self.geometries = list(geometries)
-        self._shape = first.channels, first.height, first.width
-        for name in "offset", "background":
-            self.register_buffer(name, torch.zeros(self._shape, dtype=torch.uint8))
+        self._shape = shape
         self.samples_by_path: Counter[str] = Counter()
-        # An owner that reports every change of the weights lets the background pass be reused, and
+        # An owner that reports every change of the weights lets what was prepared from them be reused, and
         # lets gradients be written in place.
         self.owned = False
-        self._sparse: SparsePath | None = None
+        self._sparse: KernelPath | None = None
 
-    def set_images(self, offset: np.ndarray | None, background: np.ndarray) -> None:
-        if offset is not None:
-            self.offset.copy_(torch.from_numpy(offset))
-        self.background.copy_(torch.from_numpy(background))
-        self._sparse = None
+    def _new_path(self, dense: Dense | None) -> KernelPath:
+        raise NotImplementedError
 
     def weights_changed(self) -> None:
         if self._sparse is not None:
@@ -77,7 +54,7 @@ class ConvolutionalTrunk(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_sparse": None, "owned": False}
 
-    def forward(self, images: Tensor | ChangedPixels) -> Tensor:
+    def forward(self, images: Tensor | SparseInputs) -> Tensor:
         if isinstance(images, Tensor) and images.dtype == torch.uint8 and images.is_cpu:
             images = self.find_changes(images.numpy()) or images
         if isinstance(images, Tensor):
@@ -94,7 +71,7 @@ class ConvolutionalTrunk(nn.Module):
     def _activated(self, sums: Tensor) -> Tensor:
         return (sums if self.norm is None else self.norm(sums)).relu()
 
-    def sparse_path(self, pixels: ChangedPixels) -> SparsePath:
+    def sparse_path(self, pixels: SparseInputs) -> KernelPath:
         assert self._sparse is not None
         self.samples_by_path["sparse"] += len(pixels)
         if not self.owned:
@@ -103,9 +80,7 @@ class ConvolutionalTrunk(nn.Module):
 
     def scaled(self, images: Tensor) -> Tensor:
         """What the first convolution sees."""
-        maps = images.to(self.dense.weight.dtype, memory_format=torch.channels_last, copy=True)
-        maps = maps.sub_(self.offset.to(maps.dtype)[None].contiguous(memory_format=torch.channels_last))
-        return maps.mul_(self.scale)
+        return images
 
     def maps(self, images: Tensor) -> Tensor:
         """The last convolution's output, by the dense path."""
@@ -117,23 +92,62 @@ class ConvolutionalTrunk(nn.Module):
     def features_from(self, maps: Tensor) -> Tensor:
         return self._activated(self.dense(maps.permute(0, 2, 3, 1).flatten(1)))
 
-    def find_changes(self, images: np.ndarray | Frames) -> ChangedPixels | None:
+    def find_changes(self, images: np.ndarray | Frames) -> SparseInputs | None:
         """None where the dense path is wanted, or is the only one that applies."""
         sparse = self._usable_path(images.shape[1:], images.dtype) if len(images) else None
         return sparse.find_changes(images) if sparse else None
 
-    def _usable_path(self, shape: tuple[int, ...], dtype: np.dtype) -> SparsePath | None:
+    def _usable_path(self, shape: tuple[int, ...], dtype: np.dtype) -> KernelPath | None:
         if self.path == "dense" or dtype != np.uint8:
             return None
         if self._sparse is None:
             if not self.dense.weight.is_cpu or self.dense.weight.dtype != torch.float32:
                 return None
-            layers = [layer for layer in self.convolutions if isinstance(layer, Convolution)]
-            dense = self.dense if self._is_plain else None
-            self._sparse = SparsePath(layers, dense, self.offset, self.background, self.scale)
+            self._sparse = self._new_path(self.dense if self._is_plain else None)
         if shape != self._shape:
             raise ValueError(f"expected images of shape {self._shape}, got {shape}")
         return self._sparse
+
+
+class ConvolutionalTrunk(SparseTrunk):
+    """It sees (images − offset)·scale. `offset` is part of the function, and `background` only decides the speed."""
+
+    offset: Tensor
+    background: Tensor
+
+    def __init__(
+        self,
+        geometries: Sequence[Geometry],
+        units: int,
+        *,
+        scale: float,
+        bias: bool = True,
+        layer_norm: bool = False,
+        still_weight: float = 1.0,
+        path: str = "auto",
+    ) -> None:
+        first = geometries[0]
+        layers = [Convolution(first, bias, layer_norm, still_weight)]
+        layers += [Convolution(geometry, bias, layer_norm) for geometry in geometries[1:]]
+        super().__init__(layers, units, (first.channels, first.height, first.width), layer_norm, path)
+        self.scale = scale
+        for name in "offset", "background":
+            self.register_buffer(name, torch.zeros(self._shape, dtype=torch.uint8))
+
+    def set_images(self, offset: np.ndarray | None, background: np.ndarray) -> None:
+        if offset is not None:
+            self.offset.copy_(torch.from_numpy(offset))
+        self.background.copy_(torch.from_numpy(background))
+        self._sparse = None
+
+    def scaled(self, images: Tensor) -> Tensor:
+        maps = images.to(self.dense.weight.dtype, memory_format=torch.channels_last, copy=True)
+        maps = maps.sub_(self.offset.to(maps.dtype)[None].contiguous(memory_format=torch.channels_last))
+        return maps.mul_(self.scale)
+
+    def _new_path(self, dense: Dense | None) -> KernelPath:
+        layers = [layer for layer in self.convolutions if isinstance(layer, Convolution)]
+        return SparsePath(layers, dense, self.offset, self.background, self.scale)
 
 
 class PerceptronTrunk(nn.Module):

@@ -30,6 +30,8 @@ class Explorer:
         self._redraws = settings.redraw and len(schedules) > 1
         self._random = random
         self.schedules = self._draw(len(actors))
+        self.longest_hold = settings.longest_hold
+        self.holds = np.zeros((2, len(actors)), np.int64)  # each one's action, and the steps left of it
         self._own_finals = np.geomspace(ends[0], ends[1], total)[actors] if (ends := settings.per_actor) else None
 
     def _draw(self, count: int) -> np.ndarray:
@@ -42,6 +44,18 @@ class Explorer:
         initial = self._initial[self.schedules]
         return initial + (self._own_finals - initial) * progress[self.schedules]
 
+    def hold(self, actions: np.ndarray, epsilons: np.ndarray, count: int) -> None:
+        """Replace greedy actions by uniform ones that last (Dabney et al. 2021)."""
+        held, left = self.holds
+        for actor in np.flatnonzero((self._random.random(len(actions)) < epsilons) & (left == 0)).tolist():
+            action, length = self._random.random(2).tolist()
+            held[actor] = action * count
+            left[actor] = min(1 / (1 - length), self.longest_hold)
+        is_held = left > 0
+        np.copyto(actions, held, where=is_held)
+        left -= is_held
+
     def episode_ended(self, actor: int) -> None:
+        self.holds[1, actor] = 0
         if self._redraws:
             self.schedules[actor] = self._draw(1)[0]

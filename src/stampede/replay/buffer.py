@@ -66,15 +66,22 @@ class ReplayBuffer:
                 "free_pages": ((lanes, pages), np.int64),
                 "data": ((lanes, pages * page_size), np.uint8),
                 "ceilings": ((lanes,), np.float32),
+                "smallest_rewards": ((lanes,), np.float32),
             }
         )
         self._shared["ceilings"][:] = 1
+        self._shared["smallest_rewards"][:] = np.inf
         self._batches: dict[tuple[int, int], Batch] = {}
 
     @property
     def added(self) -> int:
         """Transitions ever added."""
         return int(self._shared["counters"][:, ADDED].sum())
+
+    @property
+    def smallest_reward(self) -> float:
+        """The least magnitude above 0 that `add` has been given; infinite until then."""
+        return float(self._shared["smallest_rewards"].min())
 
     @property
     def spans(self) -> np.ndarray:
@@ -126,6 +133,8 @@ class ReplayBuffer:
     ) -> None:
         """Add [time, actor] steps, at the largest priority so far."""
         priority = float(self._shared["ceilings"].max())
+        smallest = self._shared["smallest_rewards"]
+        smallest[lanes] = np.minimum(smallest[lanes], np.abs(rewards).min(0, where=rewards != 0, initial=np.inf))
         frames, finals = ((each.data, each.spans) for each in map(self.format.pack, (observations, final_observations)))
         for column, lane in enumerate(lanes.tolist()):
             kernels.append_steps(
@@ -209,6 +218,7 @@ class ReplayBuffer:
             "added": self._shared["counters"][:, ADDED],
             "priorities": self._shared["priorities"][:, : live if self.settings.priority_exponent else 0],
             "ceilings": self._shared["ceilings"],
+            "smallest_rewards": self._shared["smallest_rewards"],
         }
 
     def segment(self, spans: np.ndarray) -> dict[str, Any]:
@@ -236,6 +246,7 @@ class ReplayBuffer:
         counters[:, ADDED] = state["added"]
         self._shared["priorities"][:, : state["priorities"].shape[1]] = state["priorities"]
         self._shared["ceilings"][:] = state["ceilings"]
+        self._shared["smallest_rewards"][:] = state["smallest_rewards"]
 
     def _load_lane(self, lane: int, saved: dict[str, Any]) -> None:
         arrays = self._lane(lane)

@@ -38,6 +38,7 @@ class RolloutCollector:
             spec.open([shared.seed(Stream.GAMES, actor) for actor in self._numbers]), 2 * config.network.lstm
         )
         self._explorer = Explorer(config.exploration, config.horizon, self._numbers, config.actors, random)
+        self._zeros = np.zeros(len(self._numbers))
         self._firsts = np.ones(len(self._numbers), np.bool_)
         self._reports_q = spec.algorithm.head == "q"
         self._liveness = liveness.LivenessCheck() if self._first_actor == 0 else None
@@ -74,7 +75,10 @@ class RolloutCollector:
         t = self._time
         if self._liveness and self._liveness.should_warn(driver.frames, scores, version):
             self._send(Notice(liveness.WARNING))
-        actions, rollout.log_probabilities[t] = self._choose(scores, self._epsilons)
+        holds = self._explorer.longest_hold > 1
+        actions, rollout.log_probabilities[t] = self._choose(scores, self._zeros if holds else self._epsilons)
+        if holds:
+            self._explorer.hold(actions, self._epsilons, scores.shape[1])
         if self._adviser:
             self._adviser.advise(driver.frames, scores, actions, rollout.log_probabilities[t])
         if rollout.bookmarks.size:
@@ -127,11 +131,13 @@ class RolloutCollector:
             "states": self._driver.states,
             "firsts": self._firsts,
             "schedules": self._explorer.schedules,
+            "holds": self._explorer.holds,
             "potentials": self._adviser.potentials if self._adviser else None,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._explorer.schedules[:] = state["schedules"]
+        self._explorer.holds[:] = state["holds"]
         if any(each is None for each in state["envs"]):
             self._send(Notice("This environment has no snapshots, so the run goes on with fresh games."))
             return

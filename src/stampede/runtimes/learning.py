@@ -10,7 +10,7 @@ from torch import Tensor
 from stampede.algorithms.base import Algorithm
 from stampede.algorithms.role import Role
 from stampede.algorithms.rollout import Rollout
-from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.networks.trunks import SparseTrunk
 from stampede.optim.learner import Learner
 from stampede.runtimes.collector import RolloutCollector
 from stampede.util.errors import TrainingError
@@ -40,7 +40,7 @@ class Learning(Role):
                 self.learner.counters.metrics.record("policy_lag", self.learner.counters.updates - version)
             self.learner.apply(loss, self.algorithm.follows_updates)
             applied = True
-        if applied and isinstance(self.learner.network.trunk, ConvolutionalTrunk):
+        if applied and isinstance(self.learner.network.trunk, SparseTrunk):
             for path, samples in self.learner.network.trunk.samples_by_path.items():
                 self.learner.counters.metrics.record("sparse_share", path == "sparse", samples)
             self.learner.network.trunk.samples_by_path.clear()

@@ -102,7 +102,7 @@ class Checkpoints:
         if not (path / _REPLAY).exists():
             return False
         for name, buffer in buffers.items():
-            state = archive.load(path / f"{name}.safetensors", "replay", CHECKPOINT_FORMAT)
+            state = archive.load(path / f"{name}.safetensors", "replay", CHECKPOINT_FORMAT, migrations.replay)
             with archive.reading(path, "checkpoint"):
                 files = [path / _segment_name(name, segment) for segment in state["segments"]]
                 buffer.set_state(state, (archive.load(file, "replay segment", CHECKPOINT_FORMAT) for file in files))

@@ -12,9 +12,17 @@ _ALE_VERSION = "0.12.1"  # whose states checkpoints of format 1 hold
 
 
 def checkpoint(state: dict[str, Any], version: int) -> dict[str, Any]:
-    if version == 1 and state["compatibility"]["version of ale-py"] == _ALE_VERSION:
+    if version > 1:
+        return state
+    for role in (role for worker in state["workers"] for role in worker if "actors" in role):
+        role["actors"]["holds"] = 0
+    if state["compatibility"]["version of ale-py"] == _ALE_VERSION:
         _convert_emulators(state["workers"], state["interface"]["name"])
     return state
+
+
+def replay(state: dict[str, Any], version: int) -> dict[str, Any]:
+    return state if version > 1 else state | {"smallest_rewards": np.inf}
 
 
 def _convert_emulators(tree: Any, game: str) -> None:

@@ -22,7 +22,7 @@ from stampede.kernels.heads import MASKED
 from stampede.networks.engine import frozen
 from stampede.networks.network import Head, Network
 from stampede.networks.spec import NetworkSpec
-from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.networks.trunks import SparseTrunk
 from stampede.ops.distributions import Categorical, Categoricals, Distribution, Gaussian
 from stampede.storage import archive
 from stampede.storage.shipped import or_shipped
@@ -161,13 +161,13 @@ class Policy:
         interface = self.card.interface.changed(action_mask=False)
         inputs, is_batch = encode_all(interface, observation, None, batch)
         trunk = self._network.trunk
-        convolutions = list(trunk.convolutions) if isinstance(trunk, ConvolutionalTrunk) else []
+        convolutions = list(trunk.convolutions) if isinstance(trunk, SparseTrunk) else []
         names = [f"conv{number + 1}" for number in range(len(convolutions))] + ["dense"]
         if layer not in names:
             raise InputError(f"The network has no layer '{str(layer)[:100]}'. It has {', '.join(names)}.")
         with torch.no_grad():
             found = self._network.normalised(self._network.tensor(inputs))
-            if layer != "dense" and isinstance(trunk, ConvolutionalTrunk):
+            if layer != "dense" and isinstance(trunk, SparseTrunk):
                 found = torch.nn.Sequential(*convolutions[: names.index(layer) + 1])(trunk.scaled(found))
             else:
                 found = trunk(found)
@@ -176,7 +176,7 @@ class Policy:
     def to_torch(self) -> Network:
         """A copy that runs every layer as a torch module, so that hooks fire. It takes what `network` takes."""
         network = copy.deepcopy(self._network)
-        if isinstance(network.trunk, ConvolutionalTrunk):
+        if isinstance(network.trunk, SparseTrunk):
             network.trunk.path = "dense"
         return network
 
@@ -250,5 +250,5 @@ def load_policy(path: str | os.PathLike[str], *, seed: int | None = None, networ
 
 def player_of(policy: Policy) -> Network:
     """The policy's network as it is now, in its quickest form."""
-    is_slow = policy._player is policy._network and isinstance(policy._network.trunk, ConvolutionalTrunk)
+    is_slow = policy._player is policy._network and isinstance(policy._network.trunk, SparseTrunk)
     return frozen(policy._network) if is_slow else policy._player

@@ -21,7 +21,7 @@ from stampede.evaluation.video import check_can_write
 from stampede.networks.engine import engine_for
 from stampede.networks.network import Network
 from stampede.networks.transfer import copy_layers
-from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.networks.trunks import ConvolutionalTrunk, SparseTrunk
 from stampede.optim.copies import SlowCopy, TargetNetwork, WeightAverage
 from stampede.replay.demos import DemoBuffer
 from stampede.runtimes import RUNTIMES
@@ -77,10 +77,10 @@ def open_initial(
     if policy.card.network.normalize != config.network.normalize:
         wanted = str(policy.card.network.normalize).lower()
         raise InputError(f"'{config.transfer.policy}' was made with network.normalize={wanted}. Set the same.")
-    for key in "input", "padding", "still_weight":
+    for key in "input", "padding", "still_weight", "threshold":
         stored = getattr(policy.card.network, key)
         wanted = getattr(config.network, key)
-        if stored != wanted and isinstance(policy.network.trunk, ConvolutionalTrunk):
+        if stored != wanted and isinstance(policy.network.trunk, SparseTrunk):
             raise InputError(
                 f"'{config.transfer.policy}' was made with network.{key}={stored}, and this run has {wanted}. "
                 f"Use its preset, {policy.card.preset}, or pre-train with --preset {config.preset}."

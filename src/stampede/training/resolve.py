@@ -81,6 +81,12 @@ def with_algorithm(config: Config, own: Any = None) -> tuple[Config, Any, Any]:
         raise InputError(f"The algorithm '{name}' cannot run like this on the {config.runtime} runtime: {objection}.")
     if algorithm.head == "q" and not config.exploration.mixture:
         raise InputError(f"The algorithm '{name}' needs exploration, such as exploration.mixture=1:1:0.01:10%.")
+    if config.exploration.longest_hold > 1 and (
+        not algorithm.uses_replay or algorithm.head != "q" or config.action_mask
+    ):
+        raise InputError(
+            "Only Q-learning from replay, without masks, can hold actions; set exploration.longest_hold=1."
+        )
     replay = config.replay or (Replay() if algorithm.uses_replay else None)
     table = {"name": name, **settings.model_dump()}
     return config.changed(algorithm=table, replay=replay), algorithm, settings

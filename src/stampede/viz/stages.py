@@ -74,8 +74,10 @@ def _play(config: Config) -> Iterator[list[list[Panel]]]:
     """The stages after each step of random play."""
     if config.atari is None:
         raise InputError(f"{unknown_environment(config.env)} Only Atari games have preprocessing stages.")
-    if config.atari.observation == "ram" or config.wrappers:
-        raise InputError("The stages are those of the screen, before any wrappers. Leave out RAM and wrappers.")
+    if config.atari.observation == "ram" or config.atari.is_tiled or config.wrappers:
+        raise InputError(
+            "The stages are those of a gray frame, before any wrappers. Leave out RAM, tiles and wrappers."
+        )
     task = Task.find(config.env, config.atari)
     seed = np.random.SeedSequence(config.seed)
     background = median_image(task.survey(seed)[1])[-1]

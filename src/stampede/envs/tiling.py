@@ -1,0 +1,59 @@
+"""What the kernels need to turn a game's screens into colour tiles."""
+
+from functools import cache
+
+import numpy as np
+
+from stampede.atari.console import Console, twister
+from stampede.atari.loading import load_game
+from stampede.kernels.screen import WIDTH
+from stampede.kernels.tiles import CELLS, COLOURS_IN_A_CELL, FEATURE_BYTES, MOST_FEATURES, STILL, Tiling
+
+FRAME_BYTES = MOST_FEATURES * FEATURE_BYTES
+
+# Stored policies depend on the background, so none of this may change.
+_GAMES = 2
+_GLANCES = 160  # at each game
+_HOLDS = 9, 9, 9, 10  # the frames of each action between two glances, an odd number so that flickering sprites show
+
+
+@cache
+def background(rom: str) -> np.ndarray:
+    """Each pixel's most frequent palette index in random play, which is the same in every run and on every machine."""
+    console = Console(load_game(rom))
+    actions = console.game.minimal_actions
+    random = twister(0)
+    pixels = np.arange(console.getScreen().size)
+    counts = np.zeros((len(pixels), 256), np.uint16)
+    for _ in range(_GAMES):
+        console.reset_game()
+        for _ in range(_GLANCES):
+            counts[pixels, console.getScreen().ravel()] += 1
+            for frames in _HOLDS:
+                console.play(actions[random.random_raw() % len(actions)], frames, draws=False)
+            if console.game_over():
+                console.reset_game()
+    return counts.argmax(1).astype(np.uint8)
+
+
+def new_tiling(count: int, rom: str | None) -> Tiling:
+    """For so many games of a ROM. Without one, it tells the kernels that frames are not tiles."""
+    count *= rom is not None
+    return Tiling(
+        background=np.zeros(0, np.uint8) if rom is None else background(rom),
+        cells=np.zeros((count, CELLS, CELLS, COLOURS_IN_A_CELL, 2), np.uint8),
+        filled=np.zeros((count, CELLS), np.int64),
+        line=np.zeros(WIDTH, np.uint8),
+        cell=np.zeros((COLOURS_IN_A_CELL, 2), np.uint8),
+        still=np.zeros(FRAME_BYTES, np.uint8),
+    )
+
+
+def restore_cells(tiling: Tiling, index: int, frame: np.ndarray) -> None:
+    """The newest frame tells what the next one is compared with."""
+    cells = tiling.cells[index]
+    cells[:] = 0
+    for row, column, colour, value in frame[frame[:, 3] != 0].tolist():
+        cell = cells[row, column]
+        cell[np.count_nonzero(cell[:, 1])] = colour, value % STILL
+    tiling.filled[index] = (cells[:, :, 0, 1] != 0) @ (1 << np.arange(CELLS))

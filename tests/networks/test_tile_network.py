@@ -1,0 +1,80 @@
+"""The tile network's kernels against its torch module."""
+
+import numpy as np
+import pytest
+import torch
+
+from stampede import InputError
+from stampede.config.atari import Atari
+from stampede.config.network import Network as Settings
+from stampede.envs.task import Task
+from stampede.networks.engine import Engine, KernelEngine
+from stampede.networks.spec import NetworkSpec
+
+
+def observations(count=6):
+    task = Task("ms_pacman", Atari(preprocessing="tiles"), None)
+    return task.random_observations(np.random.SeedSequence(0), 30 * count)[29::30].copy()
+
+
+def network(head="q", **changes):
+    settings = Settings(trunk="tiles", init="he", still_weight=0.6, threshold=0.04, **changes)
+    built = NetworkSpec(settings, head, (4, 4096, 4), True, 5).initialised(0)
+    with torch.no_grad():
+        built.trunk.convolutions[0].own.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
+    return built
+
+
+def test_a_feature_adds_its_rows_to_its_block():
+    """By hand: cell (9, 6) is place 1·4 + 2 of block (2, 1), and a feature of 5 pixels counts 1.5·√(5/20)."""
+    layer = network().trunk.convolutions[0]
+    features = torch.zeros(1, 4, 4096, 4, dtype=torch.uint8)
+    features[0, 3, :2] = torch.tensor([[9, 6, 70, 5], [9, 6, 3, 128 + 20]])
+    features[0, 1, :2] = torch.tensor([[8, 4, 70, 20], [0, 0, 3, 128 + 20]])  # an older frame's still one is left out
+    rows = layer.own + layer.shared
+    sums = 0.75 * rows[70, 3, 6] + 0.6 * 1.5 * rows[3, 3, 6] + 1.5 * rows[70, 1, 0]
+    expected = torch.zeros(1, 32, 10, 10)
+    expected[0, :, 2, 1] = sums * (sums > 0.04)
+    torch.testing.assert_close(layer(features), expected)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"dueling": True, "units": 128}, {"head": "policy", "convolutions": [[16, 4, 4], [80, 4, 2]], "units": 48}],
+)
+@pytest.mark.parametrize("is_noise", [False, True])
+def test_the_kernels_give_torchs_outputs_and_gradients(changes, is_noise):
+    random = np.random.default_rng(0)
+    inputs = observations()
+    if is_noise:  # as a damaged file might hold
+        inputs[:, :, :300] = random.integers(256, size=(6, 4, 300, 4))
+    upstream = random.standard_normal((len(inputs), 5)).astype(np.float32)
+    upstream[2] = 0
+    found = []
+    for kind, path in (KernelEngine, "sparse"), (Engine, "dense"):
+        engine = kind(network(**changes, path=path), trained=True)
+        for _ in range(2):  # the second pass shows whatever the first left behind
+            scores, values, _ = engine.forward(inputs, record=True)
+            engine.backward(upstream)
+        assert set(engine.network.trunk.samples_by_path) == {path}
+        found.append([scores, values, *(each.grad.numpy() for each in engine.network.trunk.parameters())])
+    for ours, theirs in zip(*found, strict=True):
+        assert np.abs(theirs).max() > 0
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+def test_under_a_noisy_layer_the_kernels_stop_after_the_convolution():
+    inputs = observations()
+    found = []
+    for path in "sparse", "dense":
+        rainbow = network(atoms=5, noise=0.5, path=path)
+        scores = rainbow.run(inputs, None).scores
+        scores.square().sum().backward()
+        found.append([scores.detach(), *(each.grad for each in rainbow.trunk.convolutions.parameters())])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("changes", [{"units": 100}, {"convolutions": [[32, 8, 4], [64, 4, 2]]}])
+def test_shapes_that_the_kernels_lack_are_refused(changes):
+    with pytest.raises(InputError, match="multiples of 16"):
+        network(**changes)
