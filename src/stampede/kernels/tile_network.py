@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stampede.kernels.blocks import Lanes, add_to_row, dot_row, load_row, plus_row, scatter, scatter_add, zero_block
+from stampede.kernels.blocks import Lanes, add_to_row, dot_row, load_row, plus_row, scatter, zero_block
 from stampede.kernels.compiler import inlined, kernel
-from stampede.kernels.simd import LANES, any_nonzero, load, lowest_bit, positive_bits, splat, store
+from stampede.kernels.packing import copy
+from stampede.kernels.simd import LANES, add_to, any_nonzero, load, lowest_bit, positive_bits, splat, store
 from stampede.kernels.tiles import CELLS, COLOURS, FEATURE_BYTES, STILL
 
 SPAN = 4  # cells along a block
@@ -26,7 +27,9 @@ KERNEL = 4
 STRIDE = 2
 PAIRS = BLOCKS // STRIDE  # squares of 2 × 2 blocks along the screen. An output sees 2 × 2 of them
 OUTPUTS = PAIRS - 1
-LISTS = PAIRS * PAIRS + OUTPUTS * OUTPUTS
+SQUARES = PAIRS * PAIRS
+POSITIONS = OUTPUTS * OUTPUTS
+LISTS = SQUARES + POSITIONS
 
 
 class Weights(NamedTuple):
@@ -45,7 +48,7 @@ class Layout(NamedTuple):
     threshold: np.float32  # an activation up to this counts as 0
     sums: np.ndarray  # float32 [block, channel]: scratch space that is left at zero, as are the next two
     is_touched: np.ndarray  # bool [block]
-    outputs: np.ndarray  # float32 [position, filter]
+    outputs: np.ndarray  # float32 [filter]
 
 
 class Tape(NamedTuple):
@@ -54,6 +57,8 @@ class Tape(NamedTuple):
     starts: np.ndarray  # int64 [sample, list + 1]
     rows: np.ndarray  # uint32 [entry]: the row of the next layer's weights
     values: np.ndarray  # float32 [entry]
+    gradients: np.ndarray  # float32 [entry], of the convolution's outputs
+    samples: np.ndarray  # int64 [sample]: scratch space
 
 
 @inlined
@@ -105,67 +110,126 @@ def _block_of(square: int, row: int, column: int) -> int:
 
 
 @kernel
+def _embed(
+    data: np.ndarray, spans: np.ndarray, weights: Weights, layout: Layout, gradients: Weights, back: bool
+) -> None:
+    """Add one sample's features to `layout.sums`. Going `back`, it holds gradients for the features' rows."""
+    channels = len(layout.channels) * LANES
+    for frame in range(len(spans)):
+        first, size = spans[frame]
+        for at in range(first, first + size - FEATURE_BYTES + 1, FEATURE_BYTES):
+            value = data[np.uintp(at + 3)]
+            if value >= STILL and frame < len(spans) - 1:  # older frames give only what moved
+                break
+            block, shared, own = _feature(data, at, frame, len(spans))
+            strength = layout.strengths[value]
+            if back:
+                row = load_row(layout.sums, block * channels, layout.channels)
+                add_to_row(row, strength, gradients.shared, shared * channels)
+                add_to_row(row, strength, gradients.own, own * channels)
+            else:
+                row = load_row(weights.shared, shared * channels, layout.channels)
+                add_to_row(plus_row(row, 1, weights.own, own * channels), strength, layout.sums, block * channels)
+                layout.is_touched[np.uintp(block)] = True
+
+
+@inlined
+def _convolve(weights: Weights, layout: Layout, tape: Tape, starts: np.ndarray, end: int) -> int:
+    """From one sample's `layout.sums` to its lists. Return where they end."""
+    channels = len(layout.channels) * LANES
+    filters = weights.convolution.shape[3]
+    for square in range(SQUARES):
+        starts[square] = end
+        for corner in range(STRIDE * STRIDE):
+            block = _block_of(square, corner >> 1, corner & 1)
+            if layout.is_touched[np.uintp(block)]:
+                layout.is_touched[np.uintp(block)] = False
+                first_row = ((corner >> 1) * KERNEL + (corner & 1)) * channels
+                end = _keep(layout.sums, block * channels, channels, first_row, layout.threshold, tape, end)
+    starts[SQUARES] = end
+    for position in range(POSITIONS):
+        for lane in range(0, filters, len(layout.filters) * LANES):
+            sums = zero_block(layout.filters)
+            for corner in range(4):
+                square, place = _square_of(position, corner)
+                offset = place * channels * filters + lane
+                sums = _sum_rows(sums, tape, starts[square], starts[square + 1], weights.convolution, offset, filters)
+            scatter(layout.outputs, lane, layout.filters, sums)
+        end = _keep(layout.outputs, 0, filters, position * filters, layout.threshold, tape, end)
+        starts[SQUARES + position + 1] = end
+    return end
+
+
+@kernel
 def forward(
     data: np.ndarray, spans: np.ndarray, weights: Weights, layout: Layout, tape: Tape, results: np.ndarray
 ) -> None:
     """`results` gets each sample's sums of the dense layer."""
-    channels = len(layout.channels) * LANES
-    filters = weights.convolution.shape[3]
     units = results.shape[1]
-    frames = spans.shape[1]
     end = 0
     for sample in range(len(spans)):
-        for frame in range(frames):
-            first, size = spans[sample, frame]
-            for at in range(first, first + size - FEATURE_BYTES + 1, FEATURE_BYTES):
-                value = data[np.uintp(at + 3)]
-                if value >= STILL and frame < frames - 1:  # older frames give only what moved
-                    break
-                block, shared, own = _feature(data, at, frame, frames)
-                row = plus_row(
-                    load_row(weights.shared, shared * channels, layout.channels), 1, weights.own, own * channels
-                )
-                add_to_row(row, layout.strengths[value], layout.sums, block * channels)
-                layout.is_touched[np.uintp(block)] = True
-        starts = tape.starts[sample]
-        for square in range(PAIRS * PAIRS):
-            starts[square] = end
-            for corner in range(STRIDE * STRIDE):
-                block = _block_of(square, corner >> 1, corner & 1)
-                if layout.is_touched[np.uintp(block)]:
-                    layout.is_touched[np.uintp(block)] = False
-                    first_row = ((corner >> 1) * KERNEL + (corner & 1)) * channels
-                    end = _keep(layout.sums, block * channels, channels, first_row, layout.threshold, tape, end)
-        starts[PAIRS * PAIRS] = end
-        for position in range(OUTPUTS * OUTPUTS):
-            for lane in range(0, filters, len(layout.filters) * LANES):
-                sums = zero_block(layout.filters)
-                for corner in range(4):
-                    square, place = _square_of(position, corner)
-                    offset = place * channels * filters + lane
-                    sums = _sum_rows(
-                        sums, tape, starts[square], starts[square + 1], weights.convolution, offset, filters
-                    )
-                scatter(layout.outputs, lane, layout.filters, sums)
-            end = _keep(layout.outputs, 0, filters, position * filters, layout.threshold, tape, end)
-            starts[PAIRS * PAIRS + position + 1] = end
-        if not len(weights.dense):
+        _embed(data, spans[sample], weights, layout, weights, False)
+        end = _convolve(weights, layout, tape, tape.starts[sample], end)
+        if len(weights.dense):
+            copy(weights.bias, results[sample])
+        else:
             results[sample] = 0
-            for entry in range(starts[PAIRS * PAIRS], end):
+            for entry in range(tape.starts[sample, SQUARES], end):
                 results[sample, tape.rows[entry]] = tape.values[entry]
-            continue
-        for lane in range(0, units, len(layout.units) * LANES):
-            totals = load_row(weights.bias, lane, layout.units)
-            totals = _sum_rows(totals, tape, starts[PAIRS * PAIRS], end, weights.dense, lane, units)
-            scatter(results, sample * units + lane, layout.units, totals)
+    # The dense layer outgrows the processor's caches, so each position's rows serve the whole batch at once.
+    for position in range(SQUARES, LISTS if len(weights.dense) else 0):
+        for sample in range(len(spans)):
+            begin = tape.starts[sample, position]
+            end = tape.starts[sample, position + 1]
+            for lane in range(0, units if begin < end else 0, len(layout.units) * LANES):
+                sums = load_row(results, sample * units + lane, layout.units)
+                sums = _sum_rows(sums, tape, begin, end, weights.dense, lane, units)
+                scatter(results, sample * units + lane, layout.units, sums)
 
 
 @inlined
-def _is_zero(array: np.ndarray, offset: int, count: int) -> bool:
-    for lane in range(offset, offset + count, LANES):  # noqa: SIM110  (numba has no generators here)
-        if any_nonzero(load(array, lane)):
-            return False
-    return True
+def _dense_backward(
+    weights: Weights, layout: Layout, tape: Tape, samples: np.ndarray, upstream: np.ndarray, gradients: Weights
+) -> None:
+    units = upstream.shape[1]
+    for sample in samples:
+        for entry in range(tape.starts[sample, SQUARES], tape.starts[sample, LISTS]):
+            tape.gradients[entry] = 0 if len(weights.dense) else upstream[sample, tape.rows[entry]]
+        for lane in range(0, len(weights.bias), LANES):
+            add_to(gradients.bias, lane, load(upstream, sample * units + lane))
+    for position in range(SQUARES, LISTS if len(weights.dense) else 0):
+        for sample in samples:
+            entries = range(np.uintp(tape.starts[sample, position]), np.uintp(tape.starts[sample, position + 1]))
+            for lane in range(0, units, len(layout.units) * LANES):
+                above = load_row(upstream, sample * units + lane, layout.units)
+                for entry in entries:
+                    offset = tape.rows[entry] * units + lane
+                    tape.gradients[entry] += dot_row(above, weights.dense, offset)
+                    add_to_row(above, tape.values[entry], gradients.dense, offset)
+
+
+@inlined
+def _convolution_backward(weights: Weights, layout: Layout, tape: Tape, starts: np.ndarray, gradients: Weights) -> None:
+    """For one sample. The gradients of its blocks go to `layout.sums`."""
+    channels = len(layout.channels) * LANES
+    filters = weights.convolution.shape[3]
+    for position in range(POSITIONS):
+        outputs = range(starts[SQUARES + position], starts[SQUARES + position + 1])
+        for output in outputs:
+            layout.outputs[tape.rows[output] - position * filters] = tape.gradients[output]
+        for lane in range(0, filters if len(outputs) else 0, len(layout.filters) * LANES):
+            above = load_row(layout.outputs, lane, layout.filters)
+            scatter(layout.outputs, lane, layout.filters, zero_block(layout.filters))
+            for corner in range(4):
+                square, place = _square_of(position, corner)
+                first_unit = _block_of(square, 0, 0) * channels
+                for entry in range(np.uintp(starts[square]), np.uintp(starts[square + 1])):
+                    row = np.intp(tape.rows[entry])
+                    offset = (place * channels + row) * filters + lane
+                    # A row of the kernel is narrower than one of the screen.
+                    skipped = (BLOCKS - KERNEL) * channels if row >= KERNEL * channels else 0
+                    layout.sums[np.uintp(first_unit + row + skipped)] += dot_row(above, weights.convolution, offset)
+                    add_to_row(above, tape.values[entry], gradients.convolution, offset)
 
 
 @kernel
@@ -179,50 +243,16 @@ def backward(
     gradients: Weights,
 ) -> None:
     """Add to `gradients`, given those of `forward`'s results. A sample whose gradient is zero costs nothing."""
-    channels = len(layout.channels) * LANES
-    filters = weights.convolution.shape[3]
     units = upstream.shape[1]
-    frames = spans.shape[1]
+    count = 0
     for sample in range(len(spans)):
-        if _is_zero(upstream, sample * units, units):
-            continue
-        starts = tape.starts[sample]
-        entries = range(np.uintp(starts[PAIRS * PAIRS]), np.uintp(starts[LISTS]))
-        for lane in range(0, units if len(weights.dense) else 0, len(layout.units) * LANES):
-            above = load_row(upstream, sample * units + lane, layout.units)
-            scatter_add(gradients.bias, lane, layout.units, above)
-            for entry in entries:
-                offset = tape.rows[entry] * units + lane
-                layout.outputs[tape.rows[entry]] += dot_row(above, weights.dense, offset)
-                add_to_row(above, tape.values[entry], gradients.dense, offset)
-        if not len(weights.dense):
-            for entry in entries:
-                layout.outputs[tape.rows[entry]] = upstream[sample, tape.rows[entry]]
-        for position in range(OUTPUTS * OUTPUTS):
-            if starts[PAIRS * PAIRS + position] == starts[PAIRS * PAIRS + position + 1]:
-                continue
-            for lane in range(0, filters, len(layout.filters) * LANES):
-                below = load_row(layout.outputs, position * filters + lane, layout.filters)
-                scatter(layout.outputs, position * filters + lane, layout.filters, zero_block(layout.filters))
-                for corner in range(4):
-                    square, place = _square_of(position, corner)
-                    first_block = _block_of(square, 0, 0)
-                    for entry in range(np.uintp(starts[square]), np.uintp(starts[square + 1])):
-                        row = np.intp(tape.rows[entry])
-                        offset = (place * channels + row) * filters + lane
-                        # A row of the kernel is narrower than one of the screen.
-                        skipped = (BLOCKS - KERNEL) * channels if row >= KERNEL * channels else 0
-                        unit = np.uintp(first_block * channels + row + skipped)
-                        layout.sums[unit] += dot_row(below, weights.convolution, offset)
-                        add_to_row(below, tape.values[entry], gradients.convolution, offset)
-        for frame in range(frames):
-            first, size = spans[sample, frame]
-            for at in range(first, first + size - FEATURE_BYTES + 1, FEATURE_BYTES):
-                value = data[np.uintp(at + 3)]
-                if value >= STILL and frame < frames - 1:
-                    break
-                block, shared, own = _feature(data, at, frame, frames)
-                of_block = load_row(layout.sums, block * channels, layout.channels)
-                add_to_row(of_block, layout.strengths[value], gradients.shared, shared * channels)
-                add_to_row(of_block, layout.strengths[value], gradients.own, own * channels)
+        has_gradient = False
+        for lane in range(0, units, LANES):
+            has_gradient |= any_nonzero(load(upstream, sample * units + lane))
+        tape.samples[count] = sample
+        count += has_gradient
+    _dense_backward(weights, layout, tape, tape.samples[:count], upstream, gradients)
+    for sample in tape.samples[:count]:
+        _convolution_backward(weights, layout, tape, tape.starts[sample], gradients)
+        _embed(data, spans[sample], weights, layout, gradients, True)
         layout.sums[:] = 0

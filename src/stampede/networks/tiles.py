@@ -12,7 +12,7 @@ from stampede.kernels import tile_network as kernels
 from stampede.kernels.blocks import block_lanes
 from stampede.kernels.compiler import Settled
 from stampede.kernels.simd import LANES, aligned_zeros
-from stampede.kernels.tile_network import BLOCKS, KERNEL, OUTPUTS, SPAN, STRIDE
+from stampede.kernels.tile_network import BLOCKS, KERNEL, POSITIONS, SPAN, STRIDE
 from stampede.kernels.tiles import CELLS, COLOURS, FEATURE_BYTES, MOST_FEATURES, STILL
 from stampede.networks.geometry import Geometry
 from stampede.networks.layers import Convolution, Dense
@@ -107,8 +107,8 @@ class TilePath(KernelPath):
         super().__init__([first.own, first.shared, second.weight, *(dense.parameters() if dense else ())])
         frames, _, channels = first.shared.shape
         filters = second.geometry.filters
-        self._width = len(dense.bias) if dense else OUTPUTS * OUTPUTS * filters
-        self._most_entries = BLOCKS * BLOCKS * channels + OUTPUTS * OUTPUTS * filters
+        self._width = len(dense.bias) if dense else POSITIONS * filters
+        self._most_entries = BLOCKS * BLOCKS * channels + POSITIONS * filters
         shape = frames, MOST_FEATURES, FEATURE_BYTES
         self._format = FrameFormat(shape, frames, False, np.zeros((1, *shape[1:]), np.uint8), is_list=True)
         self._layout = kernels.Layout(
@@ -118,7 +118,7 @@ class TilePath(KernelPath):
             threshold=np.float32(first.threshold),
             sums=aligned_zeros(BLOCKS * BLOCKS * channels),
             is_touched=np.zeros(BLOCKS * BLOCKS, np.bool_),
-            outputs=aligned_zeros(OUTPUTS * OUTPUTS * filters),
+            outputs=aligned_zeros(filters),
         )
         self._weights: kernels.Weights | None = None
         self._forward = Settled(kernels.forward)
@@ -141,7 +141,8 @@ class TilePath(KernelPath):
     def _new_tape(self, samples: int) -> kernels.Tape:
         entries = samples * self._most_entries
         starts = np.zeros((samples, kernels.LISTS + 1), np.int64)
-        return kernels.Tape(starts, np.empty(entries, np.uint32), np.empty(entries, np.float32))
+        values, gradients = np.empty((2, entries), np.float32)
+        return kernels.Tape(starts, np.empty(entries, np.uint32), values, gradients, np.empty(samples, np.int64))
 
     def forward(self, inputs: Any, tape: Any) -> np.ndarray:
         results = np.empty((len(inputs), self._width), np.float32)
