@@ -60,7 +60,7 @@ def test_every_preset_trains_on_pong(preset, monkeypatch):
     settings |= {"replay.warmup": 60} if "replay" in values else {}
     settings |= {"imitation.batch": 16} if preset == "a2c-sil" else {}
     settings |= {"algorithm.pool": 64} if preset == "ga3c-shuffled" else {}
-    settings |= {"algorithm.batch": 2, "algorithm.update_every": 16} if preset in ("rainbow", "iqn") else {}
+    settings |= {"algorithm.batch": 2, "algorithm.update_every": 16} if preset in ("rainbow", "iqn", "tiles") else {}
     if values["algorithm"]["name"] == "reinforce":  # which learns from whole games that have a reward
         settings |= {"algorithm.episodes": 1, "atari.frame_cap": 400}
     if values.get("refresher", {}).get("teacher_steps"):
@@ -74,8 +74,11 @@ def test_every_preset_trains_on_pong(preset, monkeypatch):
     assert stampede.load_policy(run).card.preset == preset
 
 
-def test_an_atari_game_is_being_learned():
+@pytest.mark.parametrize(("preset", "steps"), [("fast", 12_000), ("tiles", 30_000)])
+def test_an_atari_game_is_being_learned(preset, steps):
     """Probes bypass the emulator, its preprocessing and its lives. In Ms. Pac-Man, learning shows soonest."""
-    run = stampede.train("ms_pacman", protocol="dopamine", runtime="local", steps=12_000, seed=1, progress=False)
+    run = stampede.train(
+        "ms_pacman", preset=preset, protocol="dopamine", runtime="local", steps=steps, seed=1, progress=False
+    )
     random_play = stampede.evaluate(run, games=10, epsilon=1).mean
     assert stampede.evaluate(run, games=10).mean > 1.5 * random_play

@@ -146,6 +146,7 @@ def test_cached_kernels_are_used_until_a_file_that_they_import_changes():
     folder.mkdir(parents=True)
     Path("stampede/__init__.py").touch()
     shutil.copy(inspect.getfile(kernel), folder)
+    shutil.copytree(Path(inspect.getfile(kernel)).parents[1] / "util", "stampede/util")
     head = "from stampede.kernels.compiler import inlined, kernel\n"
     (folder / "outer.py").write_text(head + "from .inner import inner\n@kernel\ndef outer(x): return inner(x)")
 

@@ -1,4 +1,4 @@
-"""Runs and datasets that the first release wrote."""
+"""Runs and datasets that releases wrote."""
 
 import shutil
 from pathlib import Path
@@ -22,18 +22,37 @@ def game_steps(run):
     return np.array([env["counters"][1] for role in roles if "actors" in role for env in role["actors"]["envs"]])
 
 
-@pytest.mark.parametrize("name", ["fast", "lider"])
-def test_a_local_run_goes_on_as_that_release_went_on(name):
+@pytest.mark.parametrize(
+    ("stored", "resumed", "steps"),
+    [
+        (RUNS / "fast", RUNS / "fast-resumed.safetensors", 160),
+        (RUNS / "lider", RUNS / "lider-resumed.safetensors", 160),
+        # LiDER with sticky actions. Q*bert's games begin in the middle of a frame.
+        (FIXTURES / "format-1-qbert/run", FIXTURES / "format-1-qbert/resumed.safetensors", 300),
+        (FIXTURES / "format-2-qbert/run", FIXTURES / "format-2-qbert/resumed.safetensors", 300),
+    ],
+    ids=["fast", "lider", "format 1", "format 2"],
+)
+def test_a_local_run_goes_on_as_that_release_went_on(stored, resumed, steps):
     """The weights depend on the games, the replay, the optimiser and every random generator."""
-    shutil.copytree(RUNS / name, "run")
+    shutil.copytree(stored, "run")
     before = stampede.load_policy("run")
-    run = stampede.resume("run", steps=before.card.steps + 160, progress=False)
-    expected = stampede.load_policy(RUNS / f"{name}-resumed.safetensors")
+    run = stampede.resume("run", steps=before.card.steps + steps, progress=False)
+    expected = stampede.load_policy(resumed)
     assert run.steps == expected.card.steps
     assert not torch.allclose(before.network.scores.weight, expected.network.scores.weight, atol=1e-4)
     torch.testing.assert_close(
         stampede.load_policy(run).network.state_dict(), expected.network.state_dict(), atol=1e-5, rtol=0
     )
+
+
+def test_a_run_that_holds_states_of_both_emulators_resumes_again():
+    shutil.copytree(FIXTURES / "format-1-qbert/run", "run")
+    steps = stampede.load_policy("run").card.steps
+    for more in 100, 300:
+        stampede.resume("run", steps=steps + more, progress=False)
+    expected = stampede.load_policy(FIXTURES / "format-1-qbert/resumed.safetensors").network.state_dict()
+    torch.testing.assert_close(stampede.load_policy("run").network.state_dict(), expected, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("is_reordered", [False, True])

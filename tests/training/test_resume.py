@@ -11,7 +11,7 @@ from probes import Catch, Counting, Delayed
 import stampede
 from stampede import InputError, TrainingError
 from stampede.storage import archive
-from stampede.storage.checkpoints import Checkpoints
+from stampede.storage.checkpoints import CHECKPOINT_FORMAT, Checkpoints
 
 FAST = {"replay.warmup": 50, "replay.capacity": 200, "algorithm.target_every": 3, "algorithm.batch": 8}
 
@@ -42,6 +42,7 @@ def games(run):
     ("env", "preset", "settings"),
     [
         ("ALE/Breakout-v5", "fast", {**FAST, "atari.frame_cap": 400}),
+        ("ALE/Breakout-v5", "tiles", {**FAST, "algorithm.update_every": 20, "atari.frame_cap": 400}),
         ("Pong-v0", "async-ppo", {"rollout": 16}),
         (Catch, "a3c-lstm", {"network.lstm": 8, "network.units": 64}),
         (Counting, "fast", FAST),
@@ -73,7 +74,9 @@ def test_lider_resumes_with_both_buffers_and_its_snapshots():
     whole = train("breakout", "async-ppo-lider", settings, runtime="local", steps=1200, out="whole")
     half = train("breakout", "async-ppo-lider", settings, runtime="local", steps=600, out="parts")
     for name in "replay", "refreshed", "bookmarks":
-        assert archive.load(Checkpoints(half.path).find(None) / f"{name}.safetensors", "replay", 1)["added"].any()
+        assert archive.load(Checkpoints(half.path).find(None) / f"{name}.safetensors", "replay", CHECKPOINT_FORMAT)[
+            "added"
+        ].any()
     assert saved(resume(half, "breakout", steps=1200)) == saved(whole)
 
 
@@ -81,16 +84,16 @@ def test_lider_resumes_with_both_buffers_and_its_snapshots():
 def test_several_workers_restore_what_they_saved(runtime, preset, settings, monkeypatch):
     run = train(Delayed, preset, {**settings, "log.every": 200}, runtime=runtime, workers=2, steps=1000)
     before = saved(run)
-    replay = archive.load(Checkpoints(run.path).find(None) / "replay.safetensors", "replay", 1)
+    replay = archive.load(Checkpoints(run.path).find(None) / "replay.safetensors", "replay", CHECKPOINT_FORMAT)
     with monkeypatch.context() as patch:
         # Workers find their budget spent, so the next checkpoint holds just what they restored.
         patch.setattr("stampede.training.api._check_has_budget", lambda *_: None)
         resume(run, Delayed, steps=1)
     assert len(Checkpoints(run.path).all()) == 2
     assert saved(run) == before
-    assert flatten(archive.load(Checkpoints(run.path).find(None) / "replay.safetensors", "replay", 1)) == flatten(
-        replay
-    )
+    assert flatten(
+        archive.load(Checkpoints(run.path).find(None) / "replay.safetensors", "replay", CHECKPOINT_FORMAT)
+    ) == flatten(replay)
     later = resume(run, Delayed, steps=2000)
     steps = [int(row["steps"]) for row in rows(run.path / "metrics.csv")]
     assert steps == sorted(set(steps))

@@ -1,0 +1,92 @@
+"""The parts of the `tiles` preset, and colour tiles under other methods."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from harness import Rig, train
+from probes import Delayed
+
+import stampede
+from stampede import InputError
+from stampede.algorithms.dqn import thin_out
+from stampede.config.exploration import Exploration
+from stampede.evaluation.saliency import grad_cam
+from stampede.ops.actions import Explorer
+
+TILES = {"atari.preprocessing": "tiles", "network.trunk": "tiles", "network.input": "raw", "actors": 2}
+
+
+def test_thinning_keeps_large_gradients_and_the_mean_of_small_ones():
+    """The sizes average 2, so with a factor of 1.5 the first three are kept with chances 0, 1/6 and 1/2."""
+    rows = np.array([[0, 0], [0, -0.5], [1.5, 0], [0, 6]], np.float32)[..., None]
+    random = np.random.default_rng(0)
+    drawn = np.stack([rows.copy() for _ in range(4000)])
+    for each in drawn:
+        thin_out(each, 1.5, random)
+    assert (drawn != 0).any((2, 3)).mean(0) == pytest.approx([0, 1 / 6, 1 / 2, 1], abs=0.02)
+    assert set(np.unique(drawn).round(4)) == {-3, 0, 3, 6}
+
+
+def test_a_uniform_action_lasts_n_steps_with_chance_one_in_n():
+    explorer = Explorer(Exploration(mixture="1:1:1:1", longest_hold=5), 1, range(6000), 6000, np.random.default_rng(0))
+    steps = np.full((6, 6000), -1)
+    for step, actions in enumerate(steps):
+        explorer.hold(actions, np.full(6000, float(step == 0)), 3)
+    assert (steps >= 0).mean(1) == pytest.approx([1, 1 / 2, 1 / 3, 1 / 4, 1 / 5, 0], abs=0.02)
+    assert ((steps == steps[0]) | (steps == -1)).all()
+    assert np.bincount(steps[0]) / 6000 == pytest.approx([1 / 3] * 3, abs=0.02)
+
+
+def test_rewards_count_by_the_root_of_their_ratio_to_the_smallest():
+    settings = {"algorithm.reward_power": 0.5, "returns.rewards": "raw", "returns.gamma": 0.5, "algorithm.n_step": 2}
+    rig = Rig(Delayed, "fast", {**settings, "actors": 1, "rollout": 8})
+    rollout = rig.collect()
+    rollout.rewards[:] = np.array([0, 40, -10, 0, 90, 0, 0, 0])[:, None]
+    list(rig.algorithm.updates(rollout))
+    batch = rig.shared.replay.sample(2, 2, 0, np.random.default_rng(0))
+    sums, _ = rig.algorithm.n_step(batch._replace(rewards=np.array([[40, -10], [0, 90]], np.float32)))
+    assert sums.tolist() == [2 - 0.5, 1.5]
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings"),
+    [
+        ("a3c-lstm", {"network.lstm": 16}),
+        ("async-ppo-lider", {"rollout": 32, "imitation.every": 64, "imitation.batch": 8, "imitation.warmup": 8}),
+        ("iqn", {"replay.warmup": 100, "replay.capacity": 1000, "algorithm.batch": 2, "algorithm.update_every": 50}),
+    ],
+)
+def test_other_methods_move_the_first_layer(preset, settings):
+    run = train("breakout", preset, {**TILES, **settings}, runtime="local", steps=300)
+    own = stampede.load_policy(run).network.trunk.convolutions[0].own
+    assert run.network_path == "sparse"
+    assert 2 <= own.flatten(1).any(1).sum() < 16  # only colours that Breakout shows
+
+
+def test_a_policy_acts_explains_itself_and_exports():
+    run = train("breakout", "tiles", {"actors": 2, "replay.warmup": 50}, runtime="local", steps=300)
+    policy = stampede.load_policy(run)
+    env = policy.make_env()
+    observation, _ = env.reset(seed=0)
+    for action in 1, 2, 2, policy.act(observation):
+        observation, *_ = env.step(action)
+    session = onnxruntime.InferenceSession(stampede.export(run, "policy.onnx").path)
+    exported = session.run(["scores"], {"observations": observation[None]})[0][0]
+    np.testing.assert_allclose(exported, policy.q_values(observation), atol=1e-4)
+    assert policy.features(observation, layer="conv1").shape == (32, 10, 10)
+    heat = grad_cam(policy.network, observation, np.zeros((1, 0), np.float32), 0)
+    assert (heat.shape, heat.max()) == ((4, 4), 1)
+
+
+@pytest.mark.parametrize(
+    ("env", "preset", "settings", "cause"),
+    [
+        ("CartPole-v1", "tiles", {}, "needs an Atari game"),
+        ("pong", "fast", {"atari.preprocessing": "tiles"}, "needs network.trunk=tiles"),
+        ("pong", "fast", {"algorithm.reward_power": 0.5}, "returns.rewards=raw"),
+        ("pong", "a3c", {"exploration.longest_hold": 5}, "longest_hold=1"),
+    ],
+)
+def test_what_does_not_fit_is_refused(env, preset, settings, cause):
+    with pytest.raises(InputError, match=cause):
+        train(env, preset, settings, steps=10)
