@@ -53,7 +53,7 @@ def lockstep(games: Sequence[str] = ALL_GAMES, frames: int = 50_000, brief: int 
         yield {"game": game, "frames": frames, "variations": len(pairs), "differences": list(filter(None, found))}
 
 
-def trained(runs: Path, games: Sequence[str] = TRAINED, steps: int = 300_000, played: int = 3) -> Rows:
+def trained(runs: Path, games: Sequence[str] = TRAINED, steps: int = 150_000, played: int = 3) -> Rows:
     """Whole games of agents that `fast` has trained, held to ale-py's rewards, RAM, lives, endings and screens."""
     from stampede import load_policy
     from stampede.evaluation.api import selection_for, task_for
