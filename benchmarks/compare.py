@@ -3,6 +3,7 @@
 The trees take turns and swap places in every round, so that a machine whose speed drifts slows both alike.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -19,6 +20,13 @@ from support.provenance import ROOT, commit
 from support.script import Row, Rows, run_script
 
 from stampede import InputError
+
+COMMANDS = {
+    "eval": "eval pong --games 100",
+    "watch": "watch pong --video game.mp4",
+    "record": "record pong --policy pong --games 5 --seed 0 --out demos",
+    "study": "study study.toml",
+}
 
 
 def _source_of(other: str, scratch: Path) -> tuple[Path, str]:
@@ -69,7 +77,7 @@ def training(
     other: str,
     runs: Path,
     presets: Sequence[str] = ("fast", "a3c", "async-ppo", "ga3c", "lider"),
-    game: str = "pong",
+    games: Sequence[str] = ("pong",),
     rounds: int = 4,
     seconds: float = 10,
     settings: Sequence[str] = (),
@@ -79,10 +87,11 @@ def training(
     changes = dict(map(_parsed, settings))
     for preset in presets:
         check_ray_stays_here(preset, changes)
-    for preset in presets:
+    for preset, game in itertools.product(presets, games):
         speeds = _side_by_side(source, rounds, "steps_per_second", game, preset, changes, seconds)
         yield {
             "preset": preset,
+            "game": game,
             "other_commit": other_commit,
             "speed_ratio": speeds["this"] / speeds["other"],
             **speeds,
@@ -102,5 +111,18 @@ def acting(
         yield {"preset": preset, "other_commit": other_commit, "speed_ratio": times["other"] / times["this"], **times}
 
 
+def commands(other: str, runs: Path, names: Sequence[str] = (*COMMANDS, "checkpoint"), rounds: int = 1) -> Rows:
+    """Median seconds of whole commands, and of a checkpoint. `speed_ratio` is as for training."""
+    source, other_commit = _source_of(other, runs)
+    for name in names:
+        if name == "checkpoint":
+            times = _side_by_side(source, rounds, "checkpoint_seconds", "seaquest", 30_000)
+        elif name in COMMANDS:
+            times = _side_by_side(source, rounds, "command_seconds", COMMANDS[name].split())
+        else:
+            raise InputError(f"'{name}' is not one of {', '.join(COMMANDS)} and checkpoint.")
+        yield {"name": name, "other_commit": other_commit, "speed_ratio": times["other"] / times["this"], **times}
+
+
 if __name__ == "__main__":
-    run_script(__doc__, training, acting)
+    run_script(__doc__, training, acting, commands)

@@ -1,6 +1,7 @@
 """One timing for compare.py, in a process of its own. It uses only the public names, so it runs on any commit."""
 
 import json
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,6 +14,7 @@ import stampede
 _ROW_STEPS = 200
 _LONGEST_WARM_UP_SECONDS = 600
 _WARM_UP_ACTIONS = 50
+_STUDY = 'name = "two runs"\ngames = ["pong", "seaquest"]\nseeds = 1\nsteps = "20k"\n'
 
 
 def steps_per_second(game: str, preset: str, settings: dict[str, Any], seconds: float) -> float:
@@ -69,9 +71,32 @@ def act_microseconds(game: str, policy: str, actions: int) -> float:
     return 1e6 * median(times[_WARM_UP_ACTIONS:])
 
 
+def command_seconds(words: list[str]) -> float:
+    """The wall time of a whole command, in an empty folder that has a small study."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "study.toml").write_text(_STUDY, encoding="utf-8")
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "stampede", *words], cwd=scratch, capture_output=True, check=True)
+        return time.perf_counter() - start
+
+
+def checkpoint_seconds(game: str, steps: int) -> float:
+    """From the moment that a run of `fast` is told to stop until it has saved itself, with its replay."""
+    told = []
+
+    def is_done(row: dict[str, Any]) -> bool:
+        if row["steps"] >= steps:
+            told.append(time.perf_counter())
+        return bool(told)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        stampede.train(game, settings={"log.every": _ROW_STEPS}, callback=is_done, out=f"{scratch}/run", progress=False)
+        return time.perf_counter() - told[0]
+
+
 if __name__ == "__main__":
     source, name, arguments = sys.argv[1:]
     if not Path(stampede.__file__).resolve().is_relative_to(source):
         raise SystemExit(f"Python imported {stampede.__file__} rather than the package in {source}.")
-    timings = {each.__name__: each for each in (steps_per_second, write_policy, act_microseconds)}
-    print(json.dumps(timings[name](*json.loads(arguments))))
+    timings = steps_per_second, write_policy, act_microseconds, command_seconds, checkpoint_seconds
+    print(json.dumps({each.__name__: each for each in timings}[name](*json.loads(arguments))))
