@@ -54,7 +54,7 @@ def test_a_game_plays_as_on_ale_py(name):
     for console in ours, theirs:
         console.setMode(theirs.getAvailableModes()[-1])
         console.setDifficulty(theirs.getAvailableDifficulties()[-1])
-    lockstep(ours, theirs, 120)
+    lockstep(ours, theirs, 120, longest_game=80)
     assert np.array_equal(ours.getScreenRGB(), theirs.getScreenRGB())
     assert np.array_equal(ours.getScreenGrayscale(), theirs.getScreenGrayscale())
     # From here on, a console that has only ale-py's saved state.

@@ -21,7 +21,8 @@ def run_processor() -> None:
     for name in _KEPT:
         r[name] = s[name]
     r.count = 0
-    s.bus = s.ram[127]  # ALE has read all of RAM since the last frame
+    # ALE has read all of RAM since the last frame, or else the reset vector. Star Gunner's points into the TIA.
+    s.bus = s.ram[127] if s.cycle else s.pc >> 8
     _resume()
 
 
