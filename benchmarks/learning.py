@@ -76,6 +76,17 @@ def games(
             }
 
 
+def tiles(runs: Path, games: Sequence[str] = ("ms_pacman", "assault"), seed: int = 1, seconds: float = 60) -> Rows:
+    """`tiles` beside `fast`, for the same time."""
+    for game in games:
+        for preset in "tiles", "fast":
+            flags = "--seed", seed, "--seconds", seconds, "--protocol", "dopamine"
+            run = train(game, preset, *flags, out=runs / f"{game}-{preset}")
+            played = command("eval", run["run"], "--games", 30)
+            evaluation = [played["mean"], *played["ci95"]]
+            yield {"preset": preset, "game": game, "seed": seed, "steps": run["steps"], "evaluation": evaluation}
+
+
 def all_games(runs: Path, games: Sequence[str] = tuple(game_names())) -> Rows:
     """A few updates of `fast` on every game for one player."""
     briefly = {"actors": 1, "replay.warmup": 32, "algorithm.update_every": 8, "algorithm.batch": 16}
@@ -126,4 +137,4 @@ def key_door(runs: Path, seeds: Sequence[int] = (1, 2, 3, 4), steps: int = 60_00
 
 
 if __name__ == "__main__":
-    run_script(__doc__, pong, games, all_games, staleness, key_door)
+    run_script(__doc__, pong, games, tiles, all_games, staleness, key_door)

@@ -66,9 +66,6 @@ _AS_DOPAMINE = (
 )
 REPRODUCTIONS = {
     **{f"{preset}-on-pong": Reproduction(preset, "pong", "12M", -5) for preset in _ON_PONG},
-    # These two networks have died long before their last step, and more steps cannot bring them back.
-    "a3c-adam-on-pong": Reproduction("a3c-adam", "pong", "2.4M", -5),
-    "async-nstep-q-on-pong": Reproduction("async-nstep-q", "pong", "4M", -5),
     "async-nstep-q-on-pong-foreground": Reproduction("async-nstep-q", "pong", "12M", -5, settings=_FOREGROUND),
     "a3c-lstm-on-pong-start-foreground": Reproduction("a3c-lstm", "pong", "2.1M", -5, settings=_FOREGROUND),
     "a3c-adam-on-pong-lr": Reproduction("a3c-adam", "pong", "12M", -5, settings=(("optimizer.lr", 1e-4),)),

@@ -5,13 +5,11 @@ import sys
 from collections.abc import Sequence
 
 from support.command import set_flags, stampede, train
-from support.emulator import bare_speed
 from support.provenance import ROOT
 from support.script import Rows, mean_and_interval, run_script
 
 from stampede.util.machine import usable_cores
 
-QUIET_GAMES = "pong", "breakout", "qbert", "ms_pacman", "seaquest", "freeway", "boxing", "asterix"
 BUSY_GAMES = "space_invaders", "beam_rider", "enduro", "battle_zone"
 # A preset, and changes to its network.
 NETWORKS = {
@@ -21,15 +19,6 @@ NETWORKS = {
     "nature": ("async-ppo", ["network.trunk=nature"]),
     "nature_raw": ("ppo", []),
 }
-
-
-def throughput(games: Sequence[str] = QUIET_GAMES + BUSY_GAMES, preset: str = "async-ppo", seconds: float = 8) -> Rows:
-    """Training against bare emulation of the same game, which is measured before and after."""
-    for game in games:
-        before = bare_speed(game, 1.5, usable_cores())
-        ours = train(game, preset, "--seconds", seconds)["steps_per_second"]
-        bare = (before + bare_speed(game, 1.5, usable_cores())) / 2
-        yield {"game": game, "steps_per_second": ours, "bare_steps_per_second": bare, "ratio": ours / bare}
 
 
 def training(
@@ -72,11 +61,5 @@ def network(games: Sequence[str] = ("pong", "breakout", "ms_pacman", *BUSY_GAMES
         yield {"game": game, "changed_share": times["changed_share"], **ratios}
 
 
-def emulator(seconds: float = 3) -> Rows:
-    """Bare ale-py on every core, in processes and in threads."""
-    speeds = stampede("bench", "emulator", "--seconds", seconds)
-    yield {"processes": speeds["steps_per_second"], "threads": speeds["threads_steps_per_second"]}
-
-
 if __name__ == "__main__":
-    run_script(__doc__, throughput, training, subclass, network, emulator)
+    run_script(__doc__, training, subclass, network)

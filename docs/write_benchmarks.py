@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 PAGE = Path(__file__).with_name("benchmarks.md")
@@ -26,6 +26,9 @@ BARE = "Bare steps/s", "bare_steps_per_second", ",.0f"
 MEMORY = "Memory, GB", "gigabytes", ".1f"
 SB3 = "Stable-Baselines3", "sb3", ",.0f"
 AGAINST_HOGWILD = "Steps/s ÷ `hogwild`'s", "ratio", ".2f"
+SPEED_RATIO = "Ratio", "speed_ratio", ".2f"
+DIFFERENCES = "Differences", "differences", "d"
+STEP_TIMES = [GAME, ("µs a step", "ours", ".0f"), ("ale-py's", "ale", ".0f"), ("Ratio", "ratio", ".1f")]
 
 TABLES: dict[str, list[Column]] = {
     "pong": [SEED, ("Steps", "steps", ",.0f"), SECONDS, BARE, ("Cost", "cost", "k")],
@@ -56,8 +59,30 @@ TABLES: dict[str, list[Column]] = {
         ("Our whole run, seconds", "whole_run", ".0f"),
         ("Our final score", "final_score", ".0f"),
     ],
-    "throughput": [GAME, SPEED, BARE, ("Ratio", "ratio", ".2f")],
-    "emulator": [("Steps/s in processes", "processes", ",.0f"), ("In threads", "threads", ",.0f")],
+    "emulator-lockstep": [
+        ("Games", "games", "d"),
+        ("Frames of each", "frames", ","),
+        ("Pairs of mode and difficulty", "variations", ","),
+        DIFFERENCES,
+    ],
+    "emulator-trained": [GAME, ("Mean score", "score", ",.0f"), ("Frames", "frames", ","), DIFFERENCES],
+    "emulator-core": STEP_TIMES,
+    "emulator-single": STEP_TIMES,
+    "emulator-vector": [
+        GAME,
+        ("Our steps/s", "ours", ",.0f"),
+        ("÷ ale-py's", "ale_ratio", ".1f"),
+        ("÷ EnvPool's", "envpool_ratio", ".1f"),
+    ],
+    "emulator-start": [GAME, ("First", "first", ".1f"), ("Later", "later", ".2f"), ("ale-py", "ale", ".2f")],
+    "emulator-training": [PRESET, GAME, ("Steps/s", "this", ",.0f"), ("On ale-py", "other", ",.0f"), SPEED_RATIO],
+    "emulator-commands": [
+        ("Command", "name", "text"),
+        ("Seconds", "this", ".1f"),
+        ("On ale-py", "other", ".1f"),
+        SPEED_RATIO,
+    ],
+    "tiles": [PRESET, GAME, SEED, ("Steps", "steps", "k"), ("30 evaluation games", "evaluation", ",.0f")],
     "subclass": [("Preset", "preset", "code"), ("Steps/s with own targets ÷ built-in", "ratio", ".2f")],
     "network": [
         GAME,
@@ -168,7 +193,7 @@ def cell(value: Any, style: str) -> str:
         mean, *interval = (cell(each, style) for each in value)
         return f"{mean} ({' to '.join(interval)})" if interval else mean
     if style in ("text", "code"):
-        return f"`{value}`" if style == "code" else value
+        return f"`{value}`" if style == "code" and " " not in value else value
     return (f"{value / 1000:,.0f}k" if style == "k" else format(value, style)).replace("-", "−")
 
 
@@ -185,10 +210,23 @@ def provenance(rows: Sequence[dict[str, Any]]) -> str:
     return f"{machines}; commit {commits}"
 
 
+def _shown(name: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Long results are summed up."""
+    if name == "emulator-lockstep":
+        totals = {"variations": sum(row["variations"] for row in rows), "frames": min(row["frames"] for row in rows)}
+        return [{"games": len(rows), "differences": sum(len(row["differences"]) for row in rows), **totals}]
+    if name == "emulator-trained":
+        return [{**row, "score": fmean(row["scores"]), "differences": len(row["differences"])} for row in rows]
+    if name == "emulator-core":
+        ordered = sorted(rows[:-1], key=lambda row: row["ratio"])
+        return [*ordered[:3], *ordered[-3:], rows[-1]]
+    return rows
+
+
 def table(name: str, result: dict[str, Any]) -> str:
     columns = TABLES[name]
-    rows = result["rows"]
-    lines = [[cell(row[key], style) for _, key, style in columns] for row in rows]
+    rows = _shown(name, result["rows"])
+    lines = [[cell(row[key], style) if key in row else "" for _, key, style in columns] for row in rows]
     if name in WITH_MEDIANS:
         # A run that never reached the score has no cost, and counts as the worst.
         medians = {key: median(math.inf if row[key] is None else row[key] for row in rows) for _, key, _ in columns}

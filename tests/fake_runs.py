@@ -37,7 +37,7 @@ def fake_study(score_of, out="out", **keys):
             fake_run(ledger.run(trial), [score * game / 10 for game in range(1, 11)], trial.settings, steps // 10)
             played = {"games": 1, "training_frames": 4 * steps, "protocol": "", "actions": "greedy", "truncated": 0}
             ledger.write(trial, steps=steps, evaluation={**played, "mean": score})
-    return results_of(design.name, trials, ledger, find_agents(design.published), [])
+    return results_of(design.name, trials, ledger, find_agents(design.published))
 
 
 class Page(HTMLParser):

@@ -44,3 +44,10 @@ RECIPES = {
 
 def probe_for(preset):
     return Prompt if preset == "reinforce" else Delayed
+
+
+def on_runtime(runtime, settings):
+    """With a short queue where there is one."""
+    if runtime == "batched":
+        return {**settings, "batched.queue": 8}
+    return {name: value for name, value in settings.items() if not name.startswith("batched.")}

@@ -13,6 +13,7 @@ import torch
 from harness import ROOT, assert_refused, command, rows, solves, train
 from machines import Machines
 from probes import Delayed, greedy_score
+from recipes import on_runtime
 from torch import nn
 
 import stampede
@@ -66,7 +67,7 @@ def test_the_algorithm_example_learns_on_other_runtimes(runtime):
         assert greedy_score(machines.policy(), Delayed()) == 1
     else:
         options = {"algorithm": WeightedRegression}
-        run = train(Delayed, None, {**QUICK, "batched.queue": 8}, runtime=runtime, workers=1, steps=6000, **options)
+        run = train(Delayed, None, on_runtime(runtime, QUICK), runtime=runtime, workers=1, steps=6000, **options)
         assert solves(run, Delayed, **options)
         assert float(rows(run.path / "metrics.csv")[-1]["value_error"]) > 0
 

@@ -127,7 +127,7 @@ def nstep_q(weights):
 
 
 def a3c_adam(weights):
-    adam = torch.optim.Adam(weights.values(), 1e-3, (0.5, 0.999))
+    adam = torch.optim.Adam(weights.values(), 1e-4, (0.5, 0.999))
 
     def update(rollout):
         adam.zero_grad()
@@ -164,7 +164,7 @@ def moving_alike(rig):
     ],
 )
 def test_the_same_rollouts_move_every_layer_alike(preset, transcription):
-    rig = Rig("pong", preset, ONE_ACTOR)
+    rig = Rig("pong", preset, {**ONE_ACTOR, "network.input": "raw"})
     with moving_alike(rig) as theirs:
         update = transcription(theirs)
         for number in range(UPDATES):

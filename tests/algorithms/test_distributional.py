@@ -212,7 +212,9 @@ def test_a_resumed_run_equals_an_unbroken_one(preset):
 
 @BOTH
 def test_a_masked_policy_stands_alone_and_makes_no_draws(preset):
-    run = train(Masked, preset, RECIPES[preset] | BRIEF | SMALL_IMAGES | {"action_mask": True}, steps=80)
+    settings = RECIPES[preset] | BRIEF | SMALL_IMAGES
+    del settings["network.mlp"]
+    run = train(Masked, preset, settings, steps=80)
     policy = stampede.load_policy(run)
     observation, _ = Catch().reset(seed=0)
     mask = [True, True, False]

@@ -136,7 +136,7 @@ def test_a_fading_share_leaves_no_buffer_behind_for_each_batch_size(demos):
     ("preset", "settings", "ignored"),
     [("dqn-fast", SMALL, "demos.rollout"), ("a3c-tb", {"actors": 2}, "demos.margin")],
 )
-def test_a_run_names_the_demos_settings_that_its_algorithm_ignores(demos, preset, settings, ignored, capsys):
+def test_the_other_kind_of_algorithms_demos_settings_are_refused(demos, preset, settings, ignored):
     settings = {**settings, "demos": {"rollout": 7, "margin": 0.5, "pretraining": 500}}
-    stampede.train("breakout", preset=preset, settings=settings, demos=demos, runtime="local", steps=16)
-    assert f"This run ignores {ignored}, which" in capsys.readouterr().err
+    with pytest.raises(stampede.InputError, match=f"'{ignored}' would have no effect"):
+        stampede.train("breakout", preset=preset, settings=settings, demos=demos, runtime="local", steps=16)

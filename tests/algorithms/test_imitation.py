@@ -8,6 +8,7 @@ import pytest
 import torch
 from harness import Rig, atari, rows, solves, train
 from probes import Counting, Delayed, KeyDoor
+from recipes import on_runtime
 
 import stampede
 from stampede import InputError
@@ -306,7 +307,7 @@ def test_self_imitation_and_the_refresher_learn_on_their_own(runtime):
         # The untrained value drifts with the trunk. Were it to pass the best return, nothing would be left to imitate.
         "returns": {"compress": "sqrt", "reward_constant": 1000},
         "optimizer.lr": 3e-3,
-        "batched.queue": 8,
     }
+    settings = on_runtime(runtime, settings)
     run = train(Delayed, "async-ppo-lider", settings, runtime=runtime, workers=1 + (runtime != "local"), steps=4000)
     assert solves(run, Delayed)

@@ -3,7 +3,7 @@
 import pytest
 from harness import rows, solves, train
 from probes import Catch, Delayed, Memory, greedy_score
-from recipes import RECIPES, probe_for
+from recipes import RECIPES, on_runtime, probe_for
 
 import stampede
 from stampede.algorithms import known_algorithms
@@ -19,7 +19,7 @@ def test_the_recipes_cover_every_algorithm():
 def test_every_pairing_learns_or_says_why_not(preset, runtime):
     steps = 3000 if preset in ("rainbow", "iqn") else 6000
     options = {"runtime": runtime, "workers": 1 if runtime == "local" else 2, "steps": steps}
-    settings = {**RECIPES[preset], "batched.queue": 8}
+    settings = on_runtime(runtime, RECIPES[preset])
     if (preset, runtime) == ("async-sarsa", "batched"):
         with pytest.raises(stampede.InputError, match="action that the actor takes next"):
             train(Delayed, preset, settings, **options)

@@ -97,7 +97,7 @@ def test_out_is_never_overwritten(pong_run, capsys):
 
 def test_files_that_are_not_policies(probe_run, capsys):
     good = (probe_run.path / "policy.safetensors").read_bytes()
-    stored = archive.load(probe_run.path / "policy.safetensors", "policy", 1)
+    stored = archive.load(probe_run.path / "policy.safetensors", "policy", 2)
     files = {
         "empty": b"",
         "cut": good[: len(good) // 2],
@@ -111,7 +111,7 @@ def test_files_that_are_not_policies(probe_run, capsys):
     archive.save(Path("misfit"), "policy", 1, {**stored, "weights": {"w": np.zeros(2, np.float32)}})
     for name in *files, "misfit":
         assert_refused(capsys, f"'{name}' is damaged, or is not a Stampede policy", "eval", name)
-    archive.save(Path("future"), "policy", 2, stored)
+    archive.save(Path("future"), "policy", 3, stored)
     assert_refused(capsys, "newer Stampede", "eval", "future")
     assert_refused(capsys, "Cannot read 'absent'", "eval", "absent")
     assert_refused(capsys, "'games' cannot be 0", "eval", probe_run.path, "--games", 0)

@@ -240,14 +240,14 @@ def test_frozen_layers_reach_every_worker_and_never_change():
     ("arguments", "cause"),
     [
         (["pong", "--init"], "plays 'breakout', not 'pong'"),
-        (["breakout", "--init"], "network.input=raw"),
+        (["breakout", "--set", "network.input=foreground", "--init"], "network.input=raw"),
         (["breakout", "--preset", "a2c", "--init"], "does not fit"),
         (["breakout", "--preset", "lider", "--adviser"], "atari.size=84"),
         (["breakout", "--adviser"], "policy gradient"),
     ],
 )
 def test_a_policy_that_does_not_fit_is_refused(clone, arguments, cause, capsys):
-    assert_refused(capsys, cause, "train", *arguments, clone.path, "--runtime", "local")
+    assert_refused(capsys, cause, "train", *arguments, clone.path, "--runtime", "local", "--steps", 1)
 
 
 @pytest.mark.parametrize("finished", [True, False])

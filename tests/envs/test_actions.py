@@ -11,7 +11,7 @@ from gymnasium import spaces
 from harness import Rig, solves, train
 from machines import Machines
 from probes import Catch, Delayed
-from recipes import RECIPES
+from recipes import RECIPES, on_runtime
 from stable_baselines3.common import envs as identity
 
 import stampede
@@ -48,7 +48,7 @@ def share_right(policy, env):
 )
 def test_the_identity_environments_are_learned(kind, preset, runtime):
     env = IDENTITIES[kind]
-    settings = RECIPES.get(preset, {}) | BRIEF
+    settings = on_runtime(runtime, RECIPES.get(preset, {}) | BRIEF)
     if runtime == "cluster":
         machines = Machines(env, preset, settings, count=2)
         machines.train(steps=4000)
@@ -148,7 +148,7 @@ class Guarded(gymnasium.Wrapper):
 
 @pytest.mark.parametrize(("preset", "runtime"), [("fast", "local"), ("ppo", "local"), ("impala", "batched")])
 def test_no_forbidden_action_is_ever_played(preset, runtime):
-    settings = {**RECIPES[preset], "action_mask": True, "batched.queue": 8}
+    settings = on_runtime(runtime, RECIPES[preset])
     run = train(Guarded, preset, settings, runtime=runtime, workers=1, steps=6000)
     assert stampede.evaluate(run, 30, env=Guarded, actions="greedy").mean == 1
     assert stampede.evaluate(run, 30, env=Guarded, epsilon=1).mean < 0.5
@@ -171,11 +171,9 @@ def test_a_forbidden_score_reaches_neither_a_target_nor_a_loss(preset):
     assert losses[0] == losses[1] != 0
 
 
-def test_taxi_its_unused_mask_and_a_masked_policy(capsys):
-    taxi = next(name for name in gymnasium.registry if name.startswith("Taxi"))
-    stampede.train(taxi, preset="a2c", steps=1)
-    assert "Add --set action_mask=true" in capsys.readouterr().err
-    policy = stampede.load_policy(train(taxi, "a2c", {"action_mask": True}, steps=80))
+def test_taxi_and_a_masked_policy():
+    taxi = "Taxi-v4"
+    policy = stampede.load_policy(train(taxi, "a2c", steps=80))
     observation, info = gymnasium.make(taxi).reset(seed=0)
     assert ((policy.probabilities(observation, action_mask=info["action_mask"]) > 0) == info["action_mask"]).all()
     assert stampede.evaluate(policy, 2).mean >= -200  # a forbidden pick-up costs 10

@@ -111,7 +111,7 @@ def test_a_wrapped_game_stays_an_atari_game_and_its_wrappers_are_named_again():
             use(run)
     with pytest.raises(InputError, match="never causes an import"):
         stampede.train(config=run.path / "config.toml")
-    with pytest.raises(InputError, match="To change them"):
+    with pytest.raises(InputError, match="To change that"):
         stampede.resume(run, steps=64, wrappers=[bonus])
     assert stampede.resume(run, steps=64, wrappers=[bonus, twice], progress=False).frames == 64 * 8
     assert stampede.evaluate(run, 1, wrappers=[]).protocol == "classic+frame_cap=100"

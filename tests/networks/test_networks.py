@@ -55,7 +55,7 @@ def test_dueling_streams():
     torch.testing.assert_close(network(inputs).scores, value + advantages - advantages.mean(1, keepdim=True))
 
 
-@pytest.mark.parametrize(("size", "convolutions"), [(84, 3), (32, 2), (7, 0)])
+@pytest.mark.parametrize(("size", "convolutions"), [(84, 3), (24, 2), (7, 0)])
 def test_slim_does_with_fewer_layers_on_small_images(size, convolutions):
     assert len(getattr(build((3, size, size), trunk="slim").trunk, "convolutions", [])) == convolutions
 

@@ -111,7 +111,7 @@ def test_any_layers_and_frames(shape, layers, units, flags, density, background,
     geometries = []
     size = shape
     for filters, kernel, stride in layers:
-        geometries.append(Geometry(*size, filters, kernel, stride, same))
+        geometries.append(Geometry(*size, filters, kernel, stride, "same" if same else ("valid", "cover")[seed % 2]))
         size = filters, *geometries[-1].output_size
         assume(min(size) >= 1)
     # LayerNorm over a few channels, or over all-zero sums, is too ill-conditioned for float32.

@@ -89,10 +89,10 @@ def bellman(is_atari=False, **settings):
 
 def test_reward_transforms():
     raw = np.array([-4, 0, 0.5])
-    assert bellman(is_atari=True).rewards(raw).tolist() == [-1, 0, 1]
+    assert bellman(is_atari=True).rewards(raw).tolist() == [-1, 0, 0.5]
     assert bellman().rewards(raw).tolist() == bellman(True, compress="sqrt").rewards(raw).tolist() == [-4, 0, 0.5]
     assert bellman(rewards="log").rewards(raw) == pytest.approx([-np.log(5), 0, np.log(1.5)])
-    assert bellman(compress="sqrt", reward_constant=2).rewards(raw).tolist() == [-6, 0, 2.5]
+    assert bellman(compress="sqrt", reward_constant=2).rewards(raw).tolist() == [-6, 0, 1.5]
 
 
 def test_compression_values():

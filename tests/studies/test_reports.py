@@ -95,5 +95,5 @@ def test_a_report_from_plain_runs_plays_each_policy_once(probe_run, capsys):
     assert "share a seed" in output.out
     expected = stampede.evaluate(probe_run.path, 10, env="probes:Delayed").mean
     assert [(row["method"], float(row["score"])) for row in rows("paper/results.csv")] == [("Ours", expected)] * 2
-    Path("paper/report.html").unlink()
+    Path("paper/report.html").write_text("Edited")
     assert_refused(capsys, "would replace", "report", "runs", "--out", "paper")

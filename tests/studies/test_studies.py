@@ -124,8 +124,8 @@ def trunk_of(width):
     return lambda shape: nn.Linear(shape[0], width)
 
 
-def test_own_code_in_python_and_a_warning_once_it_changes():
-    keys = {"games": Delayed, "seeds": 1, "steps": 160, "settings": {"network.mlp": (4,)}, "progress": False}
+def test_own_code_in_python_and_a_refusal_once_it_changes():
+    keys = {"games": Delayed, "seeds": 1, "steps": 160, "settings": {"exploration.per_actor": ()}, "progress": False}
     methods = {f"w={width}": {"preset": "a2c", "network": trunk_of(width)} for width in (3, 5)}
     study = stampede.study(methods=methods, **keys)
     assert (study.path, study.methods, study.done, study.warnings) == (str(Path("studies/study")), [*methods], 2, [])
@@ -139,8 +139,8 @@ def test_own_code_in_python_and_a_warning_once_it_changes():
 
     changed.__qualname__ = trunk_of(3).__qualname__
     methods["w=3"]["network"] = changed
-    (warning,) = stampede.study(methods=methods, **keys).warnings
-    assert "The code of w=3 has changed" in warning
+    with pytest.raises(InputError, match="the code of its network has changed"):
+        stampede.study(methods=methods, **keys)
     again = stampede.report(study.path, "again", progress=False)
     np.testing.assert_equal(again.scores(normalised=False), study.scores(normalised=False))
 

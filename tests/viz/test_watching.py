@@ -139,7 +139,7 @@ def test_an_exported_policy_matches_torch_on_real_frames(preset, settings):
         for batch in frames[-size:], frames[30 : 30 + size]:
             expected, _, ours = policy.network.predict(batch, ours)
             scores, _, *rest = session.run(None, {"observations": batch, **({"states": theirs} if theirs.size else {})})
-            theirs = rest[0] if rest else theirs
+            theirs = rest[0] if theirs.size else theirs
             assert np.abs(expected).max() > 1e-3
             assert scores == pytest.approx(expected, abs=1e-5)
     assert json.loads(session.get_modelmeta().custom_metadata_map["stampede"])["interface"]["name"] == "pong"

@@ -55,7 +55,7 @@ class ActorCritic(Algorithm):
         if rollout is None or not self._suits_kernels(ActorCritic, "losses", "loss"):
             return super().updates(rollout)
         size = self.settings.actors_per_update
-        groups = rollout.flat_groups(size, self.targets(rollout))
+        groups = rollout.flat_groups(size, self._checked(self.targets(rollout), rollout))
         if not self.network.state_size:
             return starmap(self._add_gradient, groups)
         memories = [(rollout.states[0, columns], rollout.ended[:, columns]) for columns in rollout.groups(size)]
@@ -79,7 +79,7 @@ class ActorCritic(Algorithm):
         engine.backward(scores, values)
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:
-        returns = self.network.tensor(self.targets(rollout))
+        returns = self.network.tensor(self._checked(self.targets(rollout), rollout))
         actions = self.network.tensor(rollout.actions)
         for columns in rollout.groups(self.settings.actors_per_update):
             yield self.loss(rollout.unroll(self.network, columns), actions[:, columns], returns[:, columns])

@@ -42,7 +42,7 @@ class AsyncQ(Algorithm):
         return "the target network keeps no recurrent state; set network.lstm=0" if config.network.lstm else None
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:
-        targets = self.network.tensor(self.targets(rollout))
+        targets = self.network.tensor(self._checked(self.targets(rollout), rollout))
         actions = self.network.tensor(rollout.actions)
         for columns in rollout.groups(self.settings.actors_per_update):
             scores = rollout.unroll(self.network, columns).scores
@@ -53,7 +53,10 @@ class AsyncQ(Algorithm):
     def updates(self, rollout: Rollout | None) -> Iterator[Tensor | None]:
         if rollout is None or not self._suits_kernels(AsyncQ, "losses"):
             return super().updates(rollout)
-        return starmap(self._add_gradient, rollout.flat_groups(self.settings.actors_per_update, self.targets(rollout)))
+        return starmap(
+            self._add_gradient,
+            rollout.flat_groups(self.settings.actors_per_update, self._checked(self.targets(rollout), rollout)),
+        )
 
     def _add_gradient(self, observations: Observations, actions: np.ndarray, targets: np.ndarray) -> None:
         """The gradient of one of `losses`, by kernels."""

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 import numpy as np
 from torch import Tensor, nn
 
+from stampede.algorithms.checks import checked_array, checked_losses
 from stampede.algorithms.rollout import Rollout
 from stampede.config.base import Count, Section
 from stampede.config.schema import Config
@@ -102,7 +103,7 @@ class Algorithm(ABC):
 
     def updates(self, rollout: Rollout | None) -> Iterator[Tensor | None]:
         """What the runtime calls, with None for spare work. It yields None for a gradient already in the engine."""
-        return self.spare_losses() if rollout is None else self.losses(rollout)
+        return checked_losses(self.spare_losses() if rollout is None else self.losses(rollout))
 
     def bonus(self, rollout: Rollout) -> np.ndarray | None:
         """[time, actor] rewards to add after clipping. It is called once for each rollout, before `losses`."""
@@ -112,6 +113,10 @@ class Algorithm(ABC):
         """In `__init__`: have a module shared, optimised and saved with the network. Its losses then train it."""
         self.context.adopt([each for each in module.to(self.network.device).parameters() if each.requires_grad])
         return module
+
+    @staticmethod
+    def _checked(targets: Any, rollout: Rollout) -> np.ndarray:
+        return checked_array(targets, "targets(rollout)", rollout.rewards.shape)
 
     def _overrides(self, kind: type, *steps: str) -> bool:
         """Whether any of these methods is another than `kind` has. Compiled code must then leave it to torch."""

@@ -3,16 +3,20 @@
 y = Σ_{k<n} γ^k·r_{t+k} + γ^n·max Q(s_{t+n}, ·; θ⁻)        δ = y − Q(s_t, a_t)
 """
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
+from unittest import mock
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor
 
 from stampede.algorithms.base import Algorithm, Context, Reduction, TargetSettings, reduce
+from stampede.algorithms.checks import checked_array, checked_loss
 from stampede.algorithms.dqfd import DemoReplay
 from stampede.algorithms.rollout import Rollout
 from stampede.config.base import Decay, Integer, Share, Weight, Whole
@@ -23,7 +27,7 @@ from stampede.ops.losses import huber, quantile_huber, squared_error
 from stampede.ops.returns import Bellman, soft_policy
 from stampede.replay.buffer import Batch
 from stampede.replay.demos import mixed
-from stampede.util.errors import TrainingError
+from stampede.util.errors import ShapeError
 
 _BUSIEST = 4
 
@@ -60,7 +64,7 @@ class DQNSettings(TargetSettings):
     gap_limit: Weight = 0.0
     """The gap counts as at most this, which is −l₀ of Munchausen targets; 0 for no limit."""
     reward_power: Share = 1.0
-    """Below 1, a reward counts as (|r| ÷ the smallest so far) to this power, with its sign."""
+    """Below 1, a reward counts as (|r| ÷ the smallest so far) to this power. One within ±1 stays as it is."""
     skip_below: Weight = 0.0
     """A gradient below this many times its batch's mean is taken only now and then, and counts for more when it is."""
 
@@ -91,6 +95,8 @@ class DQN(Algorithm):
         self.replay = context.replay
         self.runs_freely = not settings.update_every
         self._unspent_steps = 0.0
+        self._is_whole = False  # whether the last loss went through the built-in one
+        self._has_gap_in_targets = False
         self._target_quantiles = self.network.quantiles  # in each transition's target; 0 for a plain number
         # Replay then holds finished rewards, since a bonus cannot be told from a reward later.
         self._has_bonus = self._overrides(DQN, "bonus", "rewards")
@@ -128,13 +134,14 @@ class DQN(Algorithm):
         return None
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:
-        return map(self.loss, self._batches(rollout))
+        return map(self._whole_loss, self._batches(rollout))
 
     def spare_losses(self) -> Iterator[Tensor]:
-        return map(self.loss, self._batches(None))
+        return map(self._whole_loss, self._batches(None))
 
     def updates(self, rollout: Rollout | None) -> Iterator[Tensor | None]:
-        if not isinstance(self.network.engine, KernelEngine) or self._overrides(DQN, "losses", "spare_losses", "loss"):
+        steps = "losses", "spare_losses", "loss", "transition_losses", "_usual_loss"
+        if not isinstance(self.network.engine, KernelEngine) or self._overrides(DQN, *steps):
             return super().updates(rollout)
         return map(self._add_gradient, self._batches(rollout))
 
@@ -153,7 +160,9 @@ class DQN(Algorithm):
                 yield mixed(batch, demos.draw(recorded)) if demos and recorded else batch
 
     def _store(self, rollout: Rollout) -> int:
-        rewards = self.rewards(rollout).astype(np.float32) if self._has_bonus else rollout.rewards
+        rewards = rollout.rewards
+        if self._has_bonus:
+            rewards = checked_array(self.rewards(rollout), "rewards(rollout)", rewards.shape)
         self.replay.add(
             rollout.actors[0], rollout.frames, rollout.firsts, rollout.actions, rewards,
             rollout.terminated, rollout.truncated, rollout.final_frames,
@@ -177,7 +186,7 @@ class DQN(Algorithm):
         """For γ and α, whose effect is a factor of 1 ÷ (1 − x). That factor moves in equal ratios."""
         if not steps:
             return final
-        progress = min(self.context.steps() / steps, 1.0)
+        progress = min((self.context.config.transfer.steps + self.context.steps()) / steps, 1.0)
         return 1 - (1 - first) ** (1 - progress) * (1 - final) ** progress
 
     def _annealed_bellman(self) -> Bellman:
@@ -194,9 +203,8 @@ class DQN(Algorithm):
         rewards = batch.rewards if self._has_bonus else bellman.rewards(batch.rewards)
         if self.settings.reward_power < 1:
             unit = self.replay.smallest_reward
-            rewards = (
-                np.sign(rewards) * (np.abs(rewards) / (unit if unit < math.inf else 1)) ** self.settings.reward_power
-            )
+            sizes = np.abs(rewards) / (unit if 1 < unit < math.inf else 1)
+            rewards = np.sign(rewards) * np.minimum(sizes, sizes**self.settings.reward_power)
         sums = rewards @ bellman.gamma ** np.arange(self.settings.n_step)
         return sums, bellman.discounts(batch.terminated) ** batch.lengths
 
@@ -217,23 +225,68 @@ class DQN(Algorithm):
         outputs = (self.context.target or self.network).engine.quantiles(batch.next_observations)
         return outputs, self.network.predict(batch.next_observations)[0] if self.settings.double else _mean(outputs)
 
+    def transition_losses(self, predictions: Tensor, targets: Tensor) -> Tensor:
+        """[batch] losses, from the taken actions' values and their targets: [batch], or [batch, quantile]."""
+        if self.network.quantiles:
+            return quantile_huber(predictions, targets)
+        return huber(predictions, targets) if self.settings.loss == "huber" else squared_error(predictions, targets) / 2
+
     def loss(self, batch: Batch) -> Tensor:
+        self._is_whole = True
+        return self._usual_loss(batch)
+
+    def _usual_loss(self, batch: Batch) -> Tensor:
         network = self.network
         targets = self.targets(batch)
         outputs = network.q_values(batch.observations)
         predictions = outputs[np.arange(len(outputs)), network.tensor(batch.actions)]
         goals = network.tensor(self._settle(batch, targets, outputs.numpy(force=True)))
-        if network.quantiles:
-            losses = quantile_huber(predictions, goals)
-        elif self.settings.loss == "huber":
-            losses = huber(predictions, goals)[:, 0]
-        else:
-            losses = squared_error(predictions, goals)[:, 0] / 2
+        if not network.quantiles:
+            predictions = predictions[:, 0]
+            goals = goals[:, 0]
+        losses = self.transition_losses(predictions, goals)
+        if getattr(losses, "shape", None) != batch.actions.shape:
+            raise ShapeError(f"transition_losses() must return a tensor of shape {batch.actions.shape}.")
         return self._combined(losses, outputs.mean(2), batch)
+
+    def _whole_loss(self, batch: Batch) -> Tensor:
+        """`loss`. One of the user's own still gets the action gap, priorities and the demonstrations' margin."""
+        if not self._overrides(DQN, "loss"):
+            return self.loss(batch)
+        self._is_whole = False
+        with self._gap_in_targets():
+            loss = checked_loss(self.loss(batch), batch.actions.shape)
+        if self._is_whole:
+            return loss
+        with torch.no_grad():
+            self._usual_loss(batch)  # renews the priorities
+        if loss.shape == batch.actions.shape:
+            loss = self._weighed(loss, batch)
+        if self._demos and batch.recorded:
+            q = self.network.q_values(batch.observations).mean(2)
+            loss = loss + self._weighed(self._demos.losses(q, batch), batch)
+        return loss
+
+    @contextlib.contextmanager
+    def _gap_in_targets(self) -> Iterator[None]:
+        """An own loss reads `targets` itself, so that is the only way for the gap to reach it."""
+        plain = self.targets
+
+        def lowered(batch: Batch) -> np.ndarray:
+            targets = self._checked_targets(plain(batch), batch)
+            if self._gap():
+                targets = self._lowered(targets, self.network.predict(batch.observations)[0], batch)
+            return targets
+
+        with mock.patch.multiple(self, targets=lowered, _has_gap_in_targets=True):
+            yield
 
     def _combined(self, losses: Tensor, q: Tensor, batch: Batch) -> Tensor:
         if self._demos and batch.recorded:
             losses = losses + self._demos.losses(q, batch)
+        return self._weighed(losses, batch)
+
+    def _weighed(self, losses: Tensor, batch: Batch) -> Tensor:
         if batch.weights is not None:
             losses = losses * self.network.tensor(batch.weights)
         return reduce(losses, self.settings.reduction)
@@ -256,18 +309,26 @@ class DQN(Algorithm):
             thin_out(gradients, self.settings.skip_below, self.random)
         engine.backward(gradients)
 
+    def _checked_targets(self, targets: Any, batch: Batch) -> np.ndarray:
+        rows = batch.actions.shape
+        return checked_array(targets, "targets(batch)", rows, (*rows, self._target_quantiles or 1))
+
+    def _gap(self) -> float:
+        return self._annealed(self.settings.first_gap, self.settings.action_gap, self.settings.gap_steps)
+
+    def _lowered(self, targets: np.ndarray, q: np.ndarray, batch: Batch) -> np.ndarray:
+        settings = self.settings
+        gaps = soft_policy(q, settings.temperature)[1] if settings.temperature else q - q.max(1, keepdims=True)
+        gaps = np.maximum(gaps[np.arange(len(q)), batch.actions], -(settings.gap_limit or math.inf))
+        return targets + self._gap() * (gaps if targets.ndim == 1 else gaps[:, None])
+
     def _settle(self, batch: Batch, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Lower the targets by the action gap, and renew the batch's priorities. Return [batch, quantile] targets."""
-        settings = self.settings
         rows = np.arange(len(outputs))
-        if np.shape(targets) not in (rows.shape, (len(rows), self._target_quantiles or 1)):
-            raise TrainingError(f"targets(batch) returned shape {np.shape(targets)} for {len(rows)} transitions.")
-        targets = np.ascontiguousarray(targets, np.float32).reshape(len(rows), -1)
+        targets = self._checked_targets(targets, batch).reshape(len(rows), -1)
         q = _mean(outputs)
-        if alpha := self._annealed(settings.first_gap, settings.action_gap, settings.gap_steps):
-            gaps = soft_policy(q, settings.temperature)[1] if settings.temperature else q - q.max(1, keepdims=True)
-            gaps = np.maximum(gaps[rows, batch.actions], -(settings.gap_limit or math.inf))
-            targets = targets + alpha * gaps[:, None]
+        if self._gap() and not self._has_gap_in_targets:
+            targets = self._lowered(targets, q, batch)
         errors = np.abs(_mean(targets) - q[rows, batch.actions])
         self.replay.prioritise(batch, errors)
         self.record("td_error", float(errors.sum()) / len(rows))

@@ -65,7 +65,7 @@ class IQN(DQN):
             picked_by, _ = self._draw(self.network, batch.next_observations, picking)
         return outputs[..., :valued].numpy(force=True), picked_by.mean(2).numpy(force=True)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def _usual_loss(self, batch: Batch) -> Tensor:
         network = self.network
         targets = self.targets(batch)
         outputs, levels = self._draw(network, batch.observations, self.settings.samples)

@@ -11,7 +11,13 @@ from stampede.config.schema import Config, Replay
 from stampede.frames import FrameFormat
 from stampede.networks.engine import engine_for
 from stampede.networks.spec import NetworkSpec
+from stampede.optim.writes import Writes
 from stampede.replay.buffer import ReplayBuffer
+from stampede.util.errors import InputError, TrainingError
+
+
+def is_users(kind: type[Algorithm]) -> bool:
+    return kind.__module__.rpartition(".")[0] != __package__
 
 
 def construct(kind: type[Algorithm], settings: Any, context: Context) -> Algorithm:
@@ -31,10 +37,12 @@ def initial_module_weights(
         if parameters:
             flat.append(engine_for(nn.ParameterList(parameters), trained=True).weights.numpy())
 
-    if kind.__module__.rpartition(".")[0] != __package__:
+    if is_users(kind):
+        engine = engine_for(network.initialised(config.seed), trained=True)
+        writes = Writes(engine, None)
         context = Context(
             config=config,
-            network=engine_for(network.build(), trained=True).network,
+            network=engine.network,
             target=network.build() if getattr(settings, "target_every", 0) else None,
             replay=ReplayBuffer(Replay(capacity=100), 1, layout, 0) if config.replay else None,
             random=np.random.default_rng(config.seed),
@@ -43,4 +51,11 @@ def initial_module_weights(
             adopt=adopt,
         )
         construct(kind, settings, context)
+        try:
+            writes.share()
+        except TrainingError:
+            raise InputError(
+                "The algorithm's __init__ changes the network, and would do so in every worker and at every resume. "
+                "Choose the first weights with network.init, network= or --init."
+            ) from None
     return np.concatenate(flat)

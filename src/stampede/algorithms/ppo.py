@@ -46,7 +46,7 @@ class PPO(Algorithm):
         return self.returns(rollout, rollout.next_values(rollout.values, self.value_of), self.settings.gae_lambda)
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:
-        returns = self.targets(rollout)
+        returns = self._checked(self.targets(rollout), rollout)
         if (variance := returns.var()) > 0:
             self._record_if_listed("explained_variance", float(1 - (returns - rollout.values).var() / variance))
         for outputs, rows_of in self.minibatches(rollout, self.settings.epochs, self.settings.minibatches):

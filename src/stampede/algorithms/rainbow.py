@@ -11,12 +11,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from stampede.algorithms.base import Context
+from stampede.algorithms.checks import checked_array
 from stampede.algorithms.dqn import DQN, DQNSettings
 from stampede.config.exploration import parse_mixture
 from stampede.config.schema import Config
 from stampede.networks.categorical import CategoricalNetwork
 from stampede.replay.buffer import Batch
 from stampede.util.errors import TrainingError
+
+_SLACK = 1.01
 
 
 def project(returns: np.ndarray, probabilities: np.ndarray, support: np.ndarray) -> np.ndarray:
@@ -67,16 +70,28 @@ class Rainbow(DQN):
         probabilities = logs[np.arange(len(q)), q.argmax(1)].exp().numpy(force=True)
         rewards, discounts = self.n_step(batch)
         returns = self.bellman.squash(rewards[:, None] + discounts[:, None] * self.bellman.expand(self._support))
+        self._check_within_limit((returns * probabilities).sum(1))
         return project(returns, probabilities, self._support).astype(np.float32)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def _check_within_limit(self, values: np.ndarray) -> None:
+        """The paper lets sums of clipped rewards stop at the last atom. Any other value would be silently wrong."""
+        furthest = np.abs(values).max()
+        limit = self._support[-1]
+        if furthest > _SLACK * limit and self.bellman.transform != "clip":
+            raise TrainingError(
+                f"A value of size {furthest:.3g} lies beyond network.value_limit={limit:g}, so Rainbow cannot learn "
+                "it. Start again with a limit above the largest discounted return, or with --preset iqn."
+            )
+
+    def _checked_targets(self, targets: Any, batch: Batch) -> np.ndarray:
+        return checked_array(targets, "targets(batch)", (len(batch.actions), len(self._support)))
+
+    def _usual_loss(self, batch: Batch) -> Tensor:
         network = self.network
-        targets = np.ascontiguousarray(self.targets(batch), np.float32)
+        targets = self._checked_targets(self.targets(batch), batch)
         taken = np.arange(len(batch.actions)), network.tensor(batch.actions)
         logs, q = self._distributions(network, batch.observations)
         logs = logs[taken]
-        if targets.shape != logs.shape:
-            raise TrainingError(f"targets(batch) returned shape {targets.shape}, not {tuple(logs.shape)}.")
         losses = functional.kl_div(logs, network.tensor(targets), reduction="none").sum(1)
         self.replay.prioritise(batch, losses.numpy(force=True).clip(0))  # rounding can take one below 0
         self.record("td_error", float(np.abs(targets @ self._support - q[taken].numpy(force=True)).mean()))

@@ -99,7 +99,6 @@ class Rollout:
 
     def flat_groups(self, size: int, targets: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
         """The frames, actions and targets of each group, with a row for each step."""
-        targets = np.asarray(targets, np.float32).reshape(self.actions.shape)
         for columns in self.groups(size):
             frames = self.frames[:-1, columns]
             yield frames.reshape(-1, *frames.shape[2:]), self.actions[:, columns].ravel(), targets[:, columns].ravel()

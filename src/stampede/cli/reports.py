@@ -33,7 +33,7 @@ def _playing() -> Iterator[None]:
 @app.command("eval")
 def evaluate(
     policy: PolicyPath,
-    games: Annotated[int | None, Option(help="Whole games to play. Default: 30.")] = None,
+    games: Annotated[int | None, Option(help="Whole games to play. Default: 30, or 100 for atari100k.")] = None,
     steps: Annotated[str | None, Option(metavar="COUNT", help="Instead, play this many steps, such as 125k.")] = None,
     protocol: Protocol = None,
     actions: Actions = None,
@@ -52,15 +52,14 @@ def evaluate(
 
     if games is not None and steps is not None:
         raise stampede.InputError("Give --games or --steps, not both.")
-    count = 30 if games is None else games
 
     def report(scores: list[float]) -> None:
-        if len(scores) % max((len(scores) if steps else count) // 30, 1) == 0:
-            print(f"game {len(scores)}{'' if steps else f' of {count}'}: {scores[-1]:g}", file=sys.stderr)
+        if len(scores) % max((games or len(scores)) // 30, 1) == 0:
+            print(f"game {len(scores)}{f' of {games}' if games else ''}: {scores[-1]:g}", file=sys.stderr)
 
     with _playing():
         result = stampede.evaluate(
-            policy, count, steps=steps, protocol=protocol, actions=actions, epsilon=epsilon,
+            policy, games, steps=steps, protocol=protocol, actions=actions, epsilon=epsilon,
             seed=seed, workers=workers, env=env, network=network, on_game=report, verify=verify,
             wrappers=wrappers or None, settings=parse_assignments(assignments or []),
         )  # fmt: skip

@@ -1,5 +1,6 @@
 """How an Atari game is played and seen."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -14,6 +15,23 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
 }
 for _rules in PROTOCOLS.values():
     _rules.update(skip=4, skip_spread=0, frame_cap=108_000)
+ATARI_100K_STEPS = 100_000
+_ATARI_100K_GAMES = 100
+
+
+def games_to_evaluate(atari: "Atari | None", usual: int) -> int:
+    return _ATARI_100K_GAMES if atari and atari.protocol == "atari100k" else usual
+
+
+def rules_of(label: str) -> frozenset[tuple[str, str]]:
+    """What a protocol's label stands for. Scores can be compared if this is the same, whatever the name."""
+    name, *changes = label.split("+")
+    rules = {key: str(value) for key, value in PROTOCOLS.get(name, {"name": name}).items() if key != "life_loss"}
+    return frozenset((rules | dict(change.partition("=")[::2] for change in changes)).items())
+
+
+def are_unlike(labels: Iterable[str]) -> bool:
+    return len(set(map(rules_of, labels))) > 1
 
 
 class Atari(Section):

@@ -9,7 +9,7 @@ import tomli_w
 
 from stampede.config.base import parse_count
 from stampede.config.schema import CONFIG_FORMAT, Config
-from stampede.config.tables import parse_toml, read_text
+from stampede.config.tables import MOST_BYTES, parse_toml, read_text
 from stampede.util.errors import InputError
 
 _WRITTEN_BY_A_RUN = {"format", "patience", "network", "optimizer", "exploration", "checkpoints"}
@@ -33,12 +33,17 @@ def read_config_file(path: Path) -> dict[str, Any]:
         )
     values = parse_toml(text, path)
     check_format(values.get("format", CONFIG_FORMAT), CONFIG_FORMAT, f"'{path}'")
-    if values.keys() >= _WRITTEN_BY_A_RUN:
+    if is_written_by_a_run(values):
         # The run did without whatever settings are newer than its file, even if its preset now uses them.
         for name in "network", "optimizer":
             if isinstance(values[name], dict):
                 values[name] = Config.model_fields[name].default.model_dump() | values[name]
+        values.setdefault("action_mask", False)
     return values
+
+
+def is_written_by_a_run(values: Mapping[str, Any]) -> bool:
+    return values.keys() >= _WRITTEN_BY_A_RUN
 
 
 def check_format(stated: Any, newest: int, holder: str) -> None:
@@ -69,4 +74,20 @@ def check_is_whole(stored: Mapping[str, Any]) -> None:
 
 
 def as_toml(config: Config) -> str:
-    return f"{_FIRST_LINE}\n{tomli_w.dumps(config.model_dump(exclude_none=True))}\n{_LAST_LINE}\n"
+    settings = tomli_w.dumps(config.model_dump(exclude_none=True, exclude=None if config.code else {"code"}))
+    escaped = settings.replace("\xa0", "\\u00a0")  # which would be read as a plain space
+    return f"{_FIRST_LINE}\n{escaped}\n{_LAST_LINE}\n"
+
+
+def check_can_be_stored(config: Config) -> None:
+    """A run that cannot read its own config again could not resume."""
+    try:
+        text = as_toml(config)
+        if len(text.encode()) > MOST_BYTES * 0.9:  # the rest is for what the run adds
+            raise ValueError("it would be larger than 1 MB")
+        parse_toml(text, Path("config.toml"))
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"The run could not store its settings: {str(error)[:200].rstrip('.')}. "
+            "Pass large arguments in a function that makes the environment."
+        ) from None

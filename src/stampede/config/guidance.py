@@ -16,6 +16,8 @@ class Transfer(Section):
     """The highest layer that never changes."""
     rescale_head: bool = True
     """Divide a copied policy head's weights and biases each by their largest magnitude."""
+    steps: Whole = 0
+    """Steps that the policy has behind it. The schedules of γ and of the action gap go on from there."""
 
 
 class Demonstrating(Section):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
-from stampede.config.atari import PROTOCOLS, Atari
+from stampede.config.atari import ATARI_100K_STEPS, PROTOCOLS, Atari
 from stampede.config.games import GameName, check_id_exists, find_game, settings_of_keywords, without_ale_module
 from stampede.config.tables import merge, tidy
 from stampede.util.errors import InputError, suggest
@@ -71,10 +71,12 @@ def _lay(layers: Sequence[Mapping[str, Any]], parent: str | None = None) -> dict
     return functools.reduce(merge, layers, dict[str, Any]())
 
 
-def merge_layers(layers: Sequence[Mapping[str, Any]], parent: str | None = None) -> dict[str, Any]:
+def merge_layers(
+    layers: Sequence[Mapping[str, Any]], parent: str | None = None, inherited: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """Later layers win over earlier ones, and all of them over the preset.
 
-    `parent` is the built-in algorithm that the user's own extends.
+    `parent` is the built-in algorithm that the user's own extends. What is `inherited` lies between the two.
     """
     given: dict[str, Any] = functools.reduce(merge, layers, {})
     if not isinstance(given.get("env"), str) or not given["env"].strip():
@@ -88,13 +90,16 @@ def merge_layers(layers: Sequence[Mapping[str, Any]], parent: str | None = None)
         check_id_exists(without_ale_module(given["env"]), game)
     if game is None and "atari" in given:
         raise InputError(f"Protocols and atari settings are for Atari games, and '{given['env']}' is not one.")
-    values = load_preset(preset, game is not None, given)
+    values = load_preset(preset, game is not None, merge({"network": (inherited or {}).get("network", {})}, given))
+    values = merge(values, inherited or {})
     atari = values.pop("atari", {})
     if game is not None:
         values["atari"] = atari
         layers = [with_rules(layer, game if layer.get("env") == given["env"] else None) for layer in layers]
         layers.append({"env": without_ale_module(given["env"])})
-    return {**_lay([values, *layers], parent), "preset": preset}
+    laid = _lay([values, *layers], parent)
+    is_limited = isinstance(laid.get("atari"), Mapping) and str(laid["atari"].get("protocol")).lower() == "atari100k"
+    return {**laid, "preset": preset} | ({"steps": ATARI_100K_STEPS} if is_limited and "steps" not in given else {})
 
 
 def atari_rules(game: str, protocol: str | None, settings: Mapping[str, Any]) -> Atari:

@@ -21,8 +21,8 @@ class Network(Section):
     """Width of the dense layer after the convolutions; 0 keeps the trunk's own."""
     mlp: list[Width] = Field(default=[64, 64], min_length=1, max_length=8)
     """Widths of the `mlp` trunk's layers."""
-    padding: Literal["valid", "same"] = "valid"
-    """`same` gives ⌈size/stride⌉ outputs."""
+    padding: Literal["cover", "valid", "same"] = "cover"
+    """`cover` adds the fewest zeros that let every pixel be seen, and `valid` none. `same` gives ⌈size/stride⌉."""
     bias: bool = True
     """Whether convolutions have biases."""
     layer_norm: bool = False
@@ -34,7 +34,7 @@ class Network(Section):
     threshold: Weight = Field(default=0.0, le=100)
     """`tiles`: a convolution's output up to this counts as 0, and so costs nothing."""
     normalize: bool = False
-    """Standardise a vector's inputs, by their means and spreads in 2,000 steps of random play, and clip them to ±10."""
+    """Standardise a vector's inputs, by their means and spreads in 2,000 steps of random play."""
     lstm: Integer = Field(default=0, ge=0, le=2048)
     """LSTM cells after the trunk; 0 for none."""
     dueling: bool = False
@@ -44,7 +44,7 @@ class Network(Section):
     atoms: Integer = Field(default=0, ge=0, le=256)
     """`rainbow`: the evenly spaced returns that each get a probability. Q is their mean."""
     value_limit: Positive = Field(default=10.0, ge=1e-3, le=1e9)
-    """`rainbow`: the atoms run from minus this to this, and a return beyond counts as the limit."""
+    """`rainbow`: the atoms run from minus this to this. Unless rewards are clipped, a value beyond stops the run."""
     noise: Weight = Field(default=0.0, le=100)
     """`rainbow`: σ₀ of the noisy layers, which are the last hidden one and the heads; 0 for plain layers."""
     cosines: Integer = Field(default=0, ge=0, le=256)
@@ -70,6 +70,6 @@ class Network(Section):
             raise ValueError("network.atoms and cosines need network.lstm=0")
         if self.threshold and self.trunk != "tiles":
             raise ValueError("network.threshold is for network.trunk=tiles")
-        if self.trunk == "tiles" and (self.layer_norm or self.padding != "valid" or self.input != "raw"):
-            raise ValueError("network.trunk=tiles needs network.layer_norm=false, padding=valid and input=raw")
+        if self.trunk == "tiles" and (self.layer_norm or self.padding == "same" or self.input != "raw"):
+            raise ValueError("network.trunk=tiles needs network.layer_norm=false, padding=cover and input=raw")
         return self

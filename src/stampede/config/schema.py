@@ -1,10 +1,11 @@
 """The complete settings of a run."""
 
+import math
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stampede.config.atari import Atari
+from stampede.config.atari import ATARI_100K_STEPS, Atari
 from stampede.config.base import Count, Decay, Integer, Positive, Section, Share, Weight, Whole
 from stampede.config.exploration import Exploration, Selection
 from stampede.config.guidance import Advising, Demonstrating, Imitation, Refreshing, Transfer
@@ -44,6 +45,8 @@ class Optimizer(Section):
     """The rate moves linearly to this share of `lr` at the horizon: 1 is constant, 0 is full decay."""
     late_lr_share: Share = 1.0
     """If below `final_lr_share`, the rate falls on beyond the horizon, as 1 ÷ steps, to this share of `lr`."""
+    warmup: Whole = 0
+    """If above 0, the rate is scaled by a factor that rises from 0 to 1 over this many steps."""
     clip: Weight = 0.0
     """Largest gradient norm; 0 for no limit."""
     weight_decay: Weight = 0.0
@@ -74,13 +77,13 @@ class Returns(Section):
     gamma: Share = 0.99
     """Discount per step."""
     rewards: Literal["auto", "clip", "log", "raw"] = "auto"
-    """sign(r), sign(r)·ln(1+|r|) or r. `auto` clips on Atari unless `compress` is on, and is otherwise raw."""
+    """r held within ±1, sign(r)·ln(1+|r|) or r. `auto` clips on Atari unless `compress` is on, and is otherwise raw."""
     compress: Literal["none", "sqrt", "log"] = "none"
     """The transformed Bellman operator: values are learned in compressed units."""
     compress_epsilon: Weight = 0.0
     """ε of the compression; 0 takes 0.01 for `sqrt` and 0.6 for `log`."""
     reward_constant: Weight = 0.0
-    """k in r + k·sign(r), with `compress` only."""
+    """k in r + k·clip(r), with `compress` only."""
 
 
 class Replay(Section):
@@ -145,8 +148,8 @@ class Config(Section):
     """Version of this file's format."""
     env: str = Field(min_length=1, max_length=300)
     """An Atari game, a Gymnasium id, or module:factory."""
-    action_mask: bool = False
-    """Only the actions that info["action_mask"] or action_masks() allows are played and learned from."""
+    action_mask: bool | Literal["auto"] = "auto"
+    """Whether only the actions that the environment's mask allows are played. `auto` obeys any mask that it offers."""
     env_kwargs: Keywords = Field(default={})
     """Keyword arguments of the environment, as in env_kwargs.map_name=8x8."""
     wrappers: WrapperNames = Field(default=[])
@@ -177,6 +180,8 @@ class Config(Section):
     """Steps that each actor takes between rounds of learning."""
     patience: Positive = 300.0
     """Seconds after which a silent worker counts as hung."""
+    code: list[str] = Field(default=[])
+    """Written by the run: what your own code was. To resume under changed code, delete it."""
     algorithm: dict[str, Any]
     """`name`, and the settings of that algorithm."""
     atari: Atari | None = None
@@ -198,7 +203,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.action_mask and self.atari:
+        if self.action_mask is True and self.atari:
             raise ValueError("An Atari game has no action mask; set action_mask=false")
         is_tiled = self.atari is not None and self.atari.is_tiled
         if self.network.trunk == "tiles" and not is_tiled:
@@ -218,6 +223,18 @@ class Config(Section):
     @property
     def protocol(self) -> str:
         return protocol_label(self.atari, self.env_kwargs, self.wrappers)
+
+    @property
+    def has_exact_budget(self) -> bool:
+        """Whether rollouts stop short of `steps`. Otherwise each is played to its end."""
+        is_limited = self.atari is not None and self.atari.protocol == "atari100k"
+        can_stop = self.runtime != "cluster" and not self.refresher
+        return is_limited and can_stop and 0 < (self.steps or 0) <= ATARI_100K_STEPS
+
+    def has_spent(self, steps: int, seconds: float) -> bool:
+        """Whether a run that stands here has used up its steps or its time."""
+        spare = self.actors * (self.rollout if self.runtime == "batched" else 1) - 1 if self.has_exact_budget else 0
+        return steps + spare >= (self.steps or math.inf) or seconds >= (self.seconds or math.inf)
 
     @property
     def warmup(self) -> int:

@@ -1,5 +1,6 @@
 """Nested tables of settings, as they come from files and from the command line."""
 
+import ast
 import contextlib
 import itertools
 import json
@@ -24,6 +25,9 @@ _STRING_OR_COMMENT = re.compile(
     r"|#[^\n]*+",
     re.DOTALL,
 )
+
+_PYTHON_VALUE = re.compile(r"[\[({]|[+-]?(\.\d+|\d+\.)(e[+-]?\d+)?$", re.IGNORECASE)
+_DOUBTFUL = re.compile(r"[\[({]|(none|null|yes|no|on|off|[+-]?\d[\d, ]*)$", re.IGNORECASE)
 
 # What a line that TOML refuses may look like, and the cause.
 _HINTS = {
@@ -127,13 +131,28 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"'{assignment[:100]}' should read KEY=VALUE, as in optimizer.lr=3e-4.")
-        values = merge(values, tidy({key: _value_of(text)}))
+        values = merge(values, tidy({key: _value_of(key, text.strip())}))
     return values
 
 
-def _value_of(text: str) -> Any:
+def _value_of(key: str, text: str) -> Any:
     with contextlib.suppress(ValueError):
         if not _excess(text):
             (value,) = tomllib.loads(f"value = {text}").values()
             return value
-    return text.strip()
+    return _keyword(key, text) if "env_kwargs" in tidy({key: None}) else text
+
+
+def _keyword(key: str, text: str) -> Any:
+    """No schema says what type an environment expects, so Python's spellings count too, and doubt is refused."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if not _excess(text) and _PYTHON_VALUE.match(text):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(text)
+    if _DOUBTFUL.match(text):
+        raise InputError(
+            f"Cannot tell what {key.strip()[:100]}={text[:60]} means. Write a number, true, false or a [list], or "
+            f"else put text in quotes, as in '{key.strip()[:100]}=\"text\"'. To pass None, leave the argument out."
+        )
+    return text

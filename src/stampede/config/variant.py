@@ -27,6 +27,8 @@ def _storable(value: Any, name: str = "env_kwargs", depth: int = 0) -> Any:
         return os.path.abspath(value)
     if getattr(value, "shape", None) == ():  # one of NumPy's numbers
         value = value.item()
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} has more than the 64 bits that a config holds; pass it as text")
     if type(value) in (bool, int, str) or (type(value) is float and not math.isnan(value)):
         return value
     raise ValueError(

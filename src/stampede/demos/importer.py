@@ -20,7 +20,7 @@ from stampede.demos.games import Conditions, Recording
 from stampede.demos.inert_pickle import load_arrays
 from stampede.demos.summary import Summary, describe_demos
 from stampede.envs.atari import action_codes
-from stampede.util.errors import InputError, require
+from stampede.util.errors import InputError, explaining_os_errors, require
 
 MOST_GAMES = 10_000
 MOST_ROWS = 100_000
@@ -118,6 +118,7 @@ def _recording(source: Path, entry: _Entry, action_count: int) -> Recording:
     return Recording(images, *steps, padding, finished, "human")
 
 
+@explaining_os_errors()
 def import_demos(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Summary:
     """Turn one game's folder of the `atari_human_demo` collection into a new Minari dataset.
 

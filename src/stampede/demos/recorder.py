@@ -20,7 +20,7 @@ from stampede.envs.atari import AtariEnvironment
 from stampede.envs.task import Task, choose_task, unknown_environment
 from stampede.networks.engine import one_thread
 from stampede.storage.policy import Policy, load_policy
-from stampede.util.errors import InputError
+from stampede.util.errors import InputError, explaining_os_errors
 from stampede.util.files import PathLike
 from stampede.util.progress import open_progress
 from stampede.util.window import open_window
@@ -115,6 +115,7 @@ def _task(env: str, policy: Policy | None, protocol: str | None, settings: Mappi
     return Task.find(env, atari_rules(env, protocol, settings))
 
 
+@explaining_os_errors()
 def record(
     env: str,
     out: PathLike,

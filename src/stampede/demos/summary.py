@@ -9,7 +9,7 @@ import numpy as np
 
 from stampede.demos.dataset import Dataset
 from stampede.envs.atari import action_names
-from stampede.util.errors import InputError
+from stampede.util.errors import InputError, explaining_os_errors
 from stampede.util.roms import games
 
 _MOST_ACTIONS = 1000
@@ -45,6 +45,7 @@ class Summary:
         return "\n".join([*lines, f"actions: {', '.join(shares)}", *(f"Skipped {text}." for text in self.skipped)])
 
 
+@explaining_os_errors()
 def describe_demos(path: str | os.PathLike[str]) -> Summary:
     """List the games of a Minari dataset of Atari play."""
     dataset = Dataset(Path(path))

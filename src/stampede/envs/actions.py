@@ -12,7 +12,7 @@ from stampede.config.base import Count, Section
 from stampede.util.errors import InputError
 
 MOST_OUTPUTS = 100_000
-_WIDEST_BOUND = 1e6  # a bound beyond this stands for "any number", and scales nothing
+_NO_BOUND = 1e9  # a bound this large stands for "any number", unless the other is of its size too
 
 
 class ActionSpace(Section):
@@ -22,10 +22,13 @@ class ActionSpace(Section):
     sizes: list[Count] = Field(default=[], max_length=MOST_OUTPUTS)  # of each choice
     lows: list[float | None] = Field(max_length=MOST_OUTPUTS)  # None where there is no bound
     highs: list[float | None] = Field(default=[], max_length=MOST_OUTPUTS)
+    centres: list[float] = Field(default=[], max_length=MOST_OUTPUTS)  # the action that the network's 0 stands for
+    widths: list[float] = Field(default=[], max_length=MOST_OUTPUTS)  # how far from that its 1 lies
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not len(self.lows) == len(self.sizes) + len(self.highs) == math.prod(self.shape):
+        fits = len(self.lows) == len(self.sizes) + len(self.highs) == math.prod(self.shape)
+        if not (fits and len(self.highs) == len(self.centres) == len(self.widths)):
             raise ValueError("The action space's bounds do not fit its shape")
         return self
 
@@ -51,7 +54,13 @@ class ActionSpace(Section):
             if space.dtype == np.bool_:
                 raise InputError(f"'{name}' has a Box of true and false as its actions. Use MultiBinary.")
             values = {"kind": "Box", "lows": _bounds(space.low), "highs": _bounds(space.high)}
+            scales = list(map(_scale, space.low.ravel().tolist(), space.high.ravel().tolist()))
+            values |= {"centres": [centre for centre, _ in scales], "widths": [width for _, width in scales]}
         return cls.read({**values, "shape": list(space.shape), "dtype": str(space.dtype)}, "action_space.")
+
+    def has_bounds_of(self, other: "ActionSpace") -> bool:
+        """Whether it describes the same space, however it is scaled."""
+        return self.model_dump(exclude={"centres", "widths"}) == other.model_dump(exclude={"centres", "widths"})
 
     @property
     def outputs(self) -> int:
@@ -59,13 +68,10 @@ class ActionSpace(Section):
         return sum(self.sizes) or 2 * len(self.lows)
 
     def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The centre and half-width that take ±1 to a Box's bounds, and the bounds. Without both, nothing is scaled."""
+        """A Box's centres, half-widths and bounds."""
         lows = np.array([-np.inf if low is None else low for low in self.lows])
         highs = np.array([np.inf if high is None else high for high in self.highs])
-        is_bounded = np.maximum(np.abs(lows), np.abs(highs)) <= _WIDEST_BOUND
-        low = np.where(is_bounded, lows, -1)
-        high = np.where(is_bounded, highs, 1)
-        return (low + high) / 2, (high - low) / 2, lows, highs
+        return np.array(self.centres), np.array(self.widths), lows, highs
 
     def decoder(self) -> Callable[[Any], np.ndarray]:
         """From an action that the policy drew to the environment's."""
@@ -85,12 +91,32 @@ def _bounds(ends: np.ndarray) -> list[float | None]:
     return [end if math.isfinite(end) else None for end in ends.astype(np.float64).ravel().tolist()]
 
 
-def with_mask(encoded: np.ndarray, mask: Any, sizes: list[int], has_ended: bool = False) -> np.ndarray:
-    """A flat observation with its mask after it, so that the two travel together. `sizes` are those of the choices.
+def _scale(low: float, high: float) -> tuple[float, float]:
+    """A centre and a half-width. ±1 reaches both bounds, or else starts from the one that there is."""
+    has_low = low > -_NO_BOUND or high < low / 1e6
+    has_high = high < _NO_BOUND or low > high / 1e6
+    if has_low and has_high:
+        return low / 2 + high / 2, high / 2 - low / 2
+    if has_low and low > -1:
+        return low + max(low, 1), max(low, 1)
+    if has_high and high < 1:
+        return high - max(-high, 1), max(-high, 1)
+    return 0, 1
+
+
+def with_mask(
+    encoded: np.ndarray, mask: Any, space: ActionSpace | None, actions: int, has_ended: bool = False
+) -> np.ndarray:
+    """A flat observation with its mask after it, so that the two travel together. There is a flag for each score.
 
     Raises ValueError for a mask that does not fit.
     """
-    allowed = np.concatenate(mask) if isinstance(mask, tuple) and np.ndim(mask[0]) else np.ravel(mask)
+    sizes = space.sizes if space else [actions]
+    allowed = np.ravel(np.concatenate(mask) if isinstance(mask, tuple) and np.ndim(mask[0]) else mask)
+    if space and space.kind == "MultiBinary" and allowed.size == len(sizes):  # Gymnasium's own form
+        if allowed.dtype == np.bool_ or not np.isin(allowed, (0, 1, 2)).all():
+            raise ValueError("each element needs the number 0 or 1, which fixes it, or 2, which leaves it free")
+        allowed = np.stack([allowed != 1, allowed != 0], 1).ravel()
     if mask is None or allowed.size != sum(sizes) or not ((allowed == 0) | (allowed == 1)).all():
         raise ValueError(
             f"it must hold {sum(sizes):,} values, each true or false, not {' '.join(str(mask).split())[:60]}"

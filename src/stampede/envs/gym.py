@@ -1,5 +1,6 @@
 """Any Gymnasium environment. Whatever it returns is checked before anything learns from it."""
 
+import copy
 import inspect
 import weakref
 from collections.abc import Sequence
@@ -11,9 +12,9 @@ import numpy as np
 
 from stampede.envs.actions import ActionSpace, with_mask
 from stampede.envs.base import Environment, Step
-from stampede.envs.scoring import Wrapper, caveats, wrap
+from stampede.envs.scoring import Wrapper, caveats, check_keeps_no_statistics, wrap
 from stampede.envs.snapshots import tagged, untagged
-from stampede.envs.spaces import Encoding
+from stampede.envs.spaces import MASK_KEY, Encoding, arrays_of
 from stampede.util.errors import InputError, TrainingError
 
 STEP_CAP = 100_000  # so that evaluation ends even where the environment sets no limit
@@ -68,17 +69,22 @@ class GymnasiumEnvironment(Environment):
         seed: np.random.SeedSequence,
         wrappers: Sequence[Wrapper] = (),
         stored: Encoding | None = None,
-        is_masked: bool = False,
+        is_masked: bool | None = None,
+        stored_actions: ActionSpace | None = None,
     ) -> None:
-        """A `stored` encoding is kept if it fits, because a network has learned to read it."""
+        """What is `stored` is kept if it fits, because a network has learned to use it.
+
+        If `is_masked` is None, the environment is not expected to offer a mask. If it is false, a mask is ignored.
+        """
         _check_is_environment(name, env)
         self._name = name
         try:
             self._env, self._meter = wrap(env, wrappers)
             _check_takes_seed(name, self._env)
-            self._read_actions(self._env.action_space, is_masked)
+            self._read_actions(self._env.action_space, bool(is_masked), stored_actions)
             space = self._env.observation_space
             self.encoding = stored if stored and stored.fits(space) else Encoding.of(space)
+            self.arrays = arrays_of(space)
         except InputError:
             env.close()
             raise
@@ -88,12 +94,18 @@ class GymnasiumEnvironment(Environment):
             for kind, space_seed in zip(("action_space", "observation_space"), space_seeds, strict=True):
                 if hasattr(layer, kind):
                     getattr(layer, kind).seed(space_seed)
+        self._spaces = self._env.observation_space, self._env.action_space
+        self._first_actions = copy.deepcopy(self._env.action_space)
+        self._expects_no_mask = is_masked is None
+        self._observed_mask: Any = None
         self._next_game: tuple[Any] | None = None  # the first observation of one that has already been started
         self._emulator = env.unwrapped.ale if isinstance(env.unwrapped, ale_py.AtariEnv) else None
         _PLAYERS[id(env.unwrapped)] = self
 
-    def _read_actions(self, space: Any, is_masked: bool) -> None:
+    def _read_actions(self, space: Any, is_masked: bool, stored: ActionSpace | None) -> None:
         self.action_space = None if isinstance(space, gymnasium.spaces.Discrete) else ActionSpace.of(self._name, space)
+        if stored and self.action_space and stored.has_bounds_of(self.action_space):
+            self.action_space = stored
         self.actions = range(self.action_space.outputs) if self.action_space else _actions_of(self._name, space)
         self._decode: Any = self.action_space.decoder() if self.action_space else self.actions.__getitem__
         self._sizes = self.action_space.sizes if self.action_space else [len(self.actions)]
@@ -102,24 +114,42 @@ class GymnasiumEnvironment(Environment):
         if is_masked and not self._sizes:
             raise InputError(f"'{self._name}' has continuous actions, which take no mask. Set action_mask=false.")
 
+    def _check_spaces(self, thoroughly: bool) -> None:
+        """The network is built from the spaces as they were at first."""
+        observations = self._env.observation_space
+        actions = self._env.action_space
+        if observations is not self._spaces[0] and observations != self._spaces[0]:
+            raise self._fault("changed its observation_space after it was made. Set it once, in __init__")
+        if (thoroughly or actions is not self._spaces[1]) and actions != self._first_actions:
+            raise self._fault("changed its action_space after it was made. Set it once, in __init__, and use a mask")
+        self._spaces = observations, actions
+
     @property
     def offers_mask(self) -> bool:
-        return self._has_mask_in_info or self._env.has_wrapper_attr("action_masks")
+        return self._has_mask_in_info or self._observed_mask is not None or self._env.has_wrapper_attr("action_masks")
 
     @property
     def _has_mask_in_info(self) -> bool:
-        return isinstance(self._info, dict) and "action_mask" in self._info
+        return isinstance(self._info, dict) and MASK_KEY in self._info
 
     def _masked(self, encoded: np.ndarray, has_ended: bool) -> np.ndarray:
         if not self.is_masked:
+            if self._expects_no_mask and self._has_mask_in_info:
+                raise self._fault(
+                    f"gave an action mask at step {self.steps:,} of a game, which this run cannot obey. Give one "
+                    "from every reset and step, in a game that is not Atari, or ignore it with action_mask=false"
+                )
             return encoded
-        if not self.offers_mask and not has_ended:
-            raise self._fault('has neither info["action_mask"] nor action_masks(), which action_mask=true needs')
-        mask = self._info["action_mask"] if self._has_mask_in_info else np.zeros(len(self.actions))
-        if self.offers_mask and not self._has_mask_in_info:
+        if self._has_mask_in_info:
+            mask = self._info[MASK_KEY]
+        elif self._env.has_wrapper_attr("action_masks"):
             mask = self._env.get_wrapper_attr("action_masks")()
+        elif self._observed_mask is not None or has_ended:
+            mask = np.zeros(len(self.actions)) if self._observed_mask is None else self._observed_mask
+        else:
+            raise self._fault('has neither info["action_mask"] nor action_masks(), which action_mask=true needs')
         try:
-            return with_mask(encoded, mask, self._sizes, has_ended)
+            return with_mask(encoded, mask, self.action_space, len(self.actions), has_ended)
         except (ValueError, TypeError, IndexError) as error:
             raise self._fault(f"gave a wrong action mask at step {self.steps:,} of a game: {error}") from None
 
@@ -142,6 +172,9 @@ class GymnasiumEnvironment(Environment):
             )
         return found
 
+    def check_can_be_trained(self) -> None:
+        check_keeps_no_statistics(self._env)
+
     @property
     def is_emulated(self) -> bool:
         return self._emulator is not None
@@ -158,6 +191,8 @@ class GymnasiumEnvironment(Environment):
         try:
             if is_first:
                 self.encoding.check_scale(observation)
+            if self.encoding.parts and self.encoding.holds_mask:
+                self._observed_mask = observation[MASK_KEY]
             return self.encoding.encode(observation)
         except (ValueError, TypeError, LookupError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
@@ -175,6 +210,7 @@ class GymnasiumEnvironment(Environment):
         if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], dict | None)):
             raise self._fault("must return (observation, info) from reset, where info is a dictionary")
         self._info = outcome[1]
+        self._check_spaces(thoroughly=True)
         return outcome[0]
 
     def reset(self) -> None:
@@ -206,6 +242,7 @@ class GymnasiumEnvironment(Environment):
         outcome = self._env.step(self._decode(action))
         self.steps += 1
         observation, reward, terminated, truncated = self._checked(outcome)
+        self._check_spaces(thoroughly=False)
         encoded = self._encoded(observation)
         meter = self._meter
         self.score = self.score + reward if meter is None else meter.score

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stampede.envs.actions import with_mask
-from stampede.envs.spaces import Encoding
+from stampede.envs.spaces import MASK_KEY, Encoding
 from stampede.envs.task import EnvSpec
 from stampede.util.errors import InputError
 
@@ -50,14 +50,15 @@ def encode_all(spec: EnvSpec, given: Any, masks: Any, batch: bool | None) -> tup
     if is_frames and is_one and masks is None and not batch:
         return given[None].copy(), False  # the usual case, which needs no conversion
     inputs, is_batch = _encode_either(encoding, given, batch)
+    if spec.action_mask and masks is None and encoding.holds_mask:
+        masks = [row[MASK_KEY] for row in _rows(encoding, given)] if is_batch else given[MASK_KEY]
     if spec.action_mask != (masks is not None):
         needs = 'needs action_mask=info["action_mask"]' if spec.action_mask else "takes no action_mask"
         raise InputError(f"The policy was trained with{'' if spec.action_mask else 'out'} masks, so it {needs}.")
     if masks is None:
         return inputs, is_batch
-    sizes = spec.action_space.sizes if spec.action_space else [len(spec.actions)]
     try:
         pairs = zip(inputs, masks if is_batch else [masks], strict=True)
-        return np.stack([with_mask(encoded, mask, sizes) for encoded, mask in pairs]), is_batch
+        return np.stack([with_mask(*pair, spec.action_space, len(spec.actions)) for pair in pairs]), is_batch
     except _MISFITS as error:
         raise InputError(f"The action mask does not fit: {error}.") from None

@@ -4,12 +4,9 @@ import argparse
 import contextlib
 import dataclasses
 import enum
-import os
 import pickle
 import random
-import site
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
 from importlib import import_module
@@ -21,6 +18,7 @@ import gymnasium
 import numpy as np
 
 from stampede.util.errors import InputError
+from stampede.util.installed import is_users_file
 
 _MOST_ITEMS = 100_000  # in one variable that is copied to workers
 _MOST_ARRAY_BYTES = 2**26
@@ -96,12 +94,9 @@ def _variables(owner: Any) -> dict[str, Any]:
 
 def _users_modules() -> Iterator[tuple[str, types.ModuleType]]:
     """Neither Python's, nor installed, nor Stampede's. The script's own variables travel with its code."""
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    installed = tuple(os.path.join(folder, "") for folder in folders)
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if type(module) is types.ModuleType else None
-        is_ours = name.partition(".")[0] in ("stampede", "__main__", "__mp_main__")
-        if isinstance(file, str) and not file.startswith(installed) and not is_ours:
+        if isinstance(file, str) and is_users_file(file) and name not in ("__main__", "__mp_main__"):
             yield name, module
 
 

@@ -15,6 +15,10 @@ Wrapper = Callable[[Any], Any]
 
 _CHANGE_REWARDS = gymnasium.RewardWrapper, usual.NormalizeReward
 _HARMLESS_STEPS = gymnasium.Wrapper.step, gymnasium.ObservationWrapper.step, gymnasium.ActionWrapper.step
+_LOST_STATISTICS = (
+    "NormalizeObservation keeps its statistics in each environment, and no policy or checkpoint holds them, "
+    "so the policy scores differently in a new one. Use --set network.normalize=true instead."
+)
 
 
 class Meter(gymnasium.Wrapper):
@@ -91,9 +95,13 @@ def caveats(env: Any, meter: Meter | None) -> list[str]:
             f"Scores include whatever the wrapper {_names(unknown)} does to rewards. "
             "For raw ones, put RecordEpisodeStatistics beneath it."
         )
-    if any(isinstance(layer, usual.NormalizeObservation) and layer.update_running_mean for layer in layers):
-        found.append(
-            "NormalizeObservation keeps its statistics in each environment, and no policy or checkpoint holds them, "
-            "so the policy scores differently in a new one. Use --set network.normalize=true instead."
-        )
-    return found
+    return found + [_LOST_STATISTICS] * _keeps_statistics(env)
+
+
+def _keeps_statistics(env: Any) -> bool:
+    return any(isinstance(layer, usual.NormalizeObservation) and layer.update_running_mean for layer in _layers(env))
+
+
+def check_keeps_no_statistics(env: Any) -> None:
+    if _keeps_statistics(env):
+        raise InputError(_LOST_STATISTICS)

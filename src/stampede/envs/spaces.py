@@ -11,6 +11,7 @@ from stampede.config.base import Count, Positive, Section
 from stampede.util.errors import InputError
 
 MOST_INPUTS = 2**24
+MASK_KEY = "action_mask"  # in `info`, or in a Dict observation
 _SMALLEST_PICTURE = 20  # a table of numbers that is narrower than this is too small for any convolutions
 _WIDEST_PIXEL_RANGE = 2**16  # a bound beyond this stands for "any number"
 _SLACK = 16  # values this many times their bound are on another scale
@@ -30,6 +31,10 @@ class Encoding(Section):
     @property
     def dtype(self) -> type:
         return np.uint8 if self.is_bytes else np.float32
+
+    @property
+    def holds_mask(self) -> bool:
+        return MASK_KEY in dict(self.parts)
 
     @classmethod
     def of(cls, space: spaces.Space) -> Self:
@@ -138,6 +143,13 @@ class Encoding(Section):
 
 def _named_parts(space: Any) -> list[tuple[Any, Any]]:
     return list(space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+
+
+def arrays_of(space: Any) -> list[tuple[str, list[int]]]:
+    """The type and shape of each array in an observation, in the order of an encoding's parts."""
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        return [array for _, part in _named_parts(space) for array in arrays_of(part)]
+    return [(str(space.dtype), list(space.shape))]
 
 
 def _has_channels_last(first: int, middle: int, last: int) -> bool:

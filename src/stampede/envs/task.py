@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import inspect
 import itertools
 import math
 import sys
@@ -14,10 +15,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs import registration
 from pydantic import Field
 
 from stampede.config.atari import Atari
-from stampede.config.base import Integer, Positive, Section
+from stampede.config.base import Count, Integer, Positive, Section
 from stampede.config.code import Code, find_code, import_users_module, name_of, names_code, never_imported
 from stampede.config.games import bare_name, find_cartridge, find_game, is_atari_spec, registered
 from stampede.config.variant import Keywords, WrapperNames, protocol_label
@@ -47,6 +49,8 @@ class EnvSpec(Section):
     actions: list[int] = Field(min_length=1, max_length=100_000)  # what `Policy.act` returns for each output
     action_space: ActionSpace | None = None  # unless an action is one choice. `actions` then numbers the outputs
     action_mask: bool = False
+    arrays: list[tuple[str, list[Count]]] = Field(default=[])  # each one's type and shape, as Gymnasium gives them
+    clips_inputs: bool = False  # once normalised, to ±10
     moments: list[tuple[float, Positive]] = Field(default=[])  # each input's mean and spread, if they are normalised
     frames_per_step: Integer = 1
     env_kwargs: Keywords = Field(default={})
@@ -97,8 +101,9 @@ class Task:
     wrappers: Sequence[Wrapper] = ()
     wrapper_names: Sequence[str] = ()
     encoding: Encoding | None = None  # a stored one, which is kept wherever it fits
+    action_space: ActionSpace | None = None  # likewise
     setup: ScriptSetup | None = None
-    action_mask: bool = False
+    action_mask: bool | None = False  # as `GymnasiumEnvironment` takes it
     follow: Follow | None = None  # makes a listener for each Atari console
 
     @classmethod
@@ -120,6 +125,62 @@ class Task:
         setup = ScriptSetup() if wrappers else self.setup
         return replace(self, env_kwargs=env_kwargs, wrappers=found, wrapper_names=names, setup=setup)
 
+    def as_stored(self, interface: EnvSpec) -> "Task":
+        """Stored weights go on reading observations, and scaling actions, as they learned to."""
+        return self if self.atari else replace(self, encoding=interface.encoding, action_space=interface.action_space)
+
+    @property
+    def _registration(self) -> Any:
+        """Gymnasium's spec, if the task is one of its ids."""
+        if not (isinstance(self.factory, functools.partial) and self.factory.func is gymnasium.make):
+            return None
+        return next((each for each in self.factory.args if isinstance(each, registration.EnvSpec)), None)
+
+    @property
+    def _maker(self) -> Any:
+        entry = self._registration.entry_point if self._registration else self.factory
+        with self._explaining("cannot be made"):
+            return registration.load_env_creator(entry) if isinstance(entry, str) else entry
+
+    @property
+    def own_code(self) -> Any:
+        """What makes the environment, unless that is Gymnasium's or ale-py's own."""
+        spec = self._registration
+        if spec is None:
+            return self.factory
+        if str(spec.entry_point).startswith(("gymnasium.", "ale_py.")):
+            return None
+        return functools.partial(self._maker, **spec.kwargs | {"max_episode_steps": spec.max_episode_steps})
+
+    def check_keywords(self) -> None:
+        """Any text is true, so text for a flag would turn it on."""
+        texts = [key for key, value in self.env_kwargs.items() if isinstance(value, str)]
+        maker: Any = self._maker if texts else None
+        try:
+            parameters = inspect.signature(maker).parameters
+        except (ValueError, TypeError):  # it has no signature
+            return
+        for key in texts:
+            if key in parameters and isinstance(parameters[key].default, bool):
+                raise InputError(f"env_kwargs.{key} is the text {self.env_kwargs[key][:60]!r}. Give true or false.")
+
+    def first_look(self, is_new: bool) -> bool:
+        """Refuse what a new run could not learn rightly. Return whether the environment offers an action mask."""
+        if self.atari and not self.wrappers:
+            return False
+        if is_new:
+            self.check_keywords()
+        plain = replace(self, action_mask=False)
+        with (
+            self._explaining("failed in its first steps"),
+            contextlib.closing(plain.make(np.random.SeedSequence(0))) as env,
+        ):
+            assert isinstance(env, GymnasiumEnvironment)
+            if is_new:
+                env.check_can_be_trained()
+            env.reset()
+            return env.offers_mask
+
     def make(
         self, seed: np.random.SeedSequence, training: bool = False, drawn: bool = False
     ) -> AtariEnvironment | GymnasiumEnvironment:
@@ -140,9 +201,8 @@ class Task:
             return AtariEnvironment(self.name, self.atari, seed, training, self.follow)
         with self._explaining("cannot be made"):
             if self.atari is not None:
-                return WrappedAtari(
-                    AtariEnvironment(self.name, self.atari, seed, False, self.follow), seed, training, self.wrappers
-                )
+                game = AtariEnvironment(self.name, self.atari, seed, False, self.follow)
+                return WrappedAtari(game, seed, training, self.wrappers, self.action_mask)
             assert self.factory is not None
             keywords = copy.deepcopy(dict(self.env_kwargs))
             env = self.factory(**keywords)
@@ -150,7 +210,9 @@ class Task:
             if drawn and is_registered and "rgb_array" in env.metadata.get("render_modes", []):
                 env.close()
                 env = self.factory(**{**keywords, "render_mode": "rgb_array"})
-            return GymnasiumEnvironment(self.name, env, seed, self.wrappers, self.encoding, self.action_mask)
+            return GymnasiumEnvironment(
+                self.name, env, seed, self.wrappers, self.encoding, self.action_mask, self.action_space
+            )
 
     @contextlib.contextmanager
     def _explaining(self, failure: str) -> Iterator[None]:
@@ -185,6 +247,8 @@ class Task:
             return AtariGames(self.name, self.atari, seeds, layout, training, self.follow), spec
         envs = [self.make(seed, training, drawn) for seed in seeds]
         spec = self._describe(envs[0])
+        for env in envs[1:]:
+            spec.check_matches(describe(self.name, env))
         return LoopedEnvs(envs, layout or _layout(spec, background)), spec
 
     def _describe(self, env: AtariEnvironment | GymnasiumEnvironment) -> EnvSpec:
@@ -217,11 +281,6 @@ class Task:
                 if len(frames) == (steps or (_SURVEY_STEPS if spec.encoding.is_bytes or env.is_emulated else 1)):
                     env.get_state()  # a snapshot that cannot be stored must not wait for the first checkpoint
                     break
-        if self.atari is None and env.offers_mask and not self.action_mask:
-            unused = (
-                f"'{self.name}' says which actions are allowed, and this run ignores that. Add --set action_mask=true."
-            )
-            spec = spec.changed(caveats=[*spec.caveats, unused])
         # Wrappers may repeat an action, so the frames in a step are counted.
         skips = [skip for skip in np.diff(counts).tolist() if skip > 0]
         return spec.changed(frames_per_step=round(np.median(skips))) if skips else spec, np.stack(frames)
@@ -255,6 +314,7 @@ def describe(name: str, env: AtariEnvironment | GymnasiumEnvironment) -> EnvSpec
         actions=list(env.actions),
         action_space=env.action_space,
         action_mask=env.is_masked,
+        arrays=env.arrays,
         caveats=env.caveats,
     )
 

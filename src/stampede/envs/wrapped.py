@@ -50,7 +50,12 @@ class WrappedAtari(GymnasiumEnvironment):
     """Its score and lives are the emulator's, whatever the wrappers do."""
 
     def __init__(
-        self, game: AtariEnvironment, seed: np.random.SeedSequence, training: bool, wrappers: Sequence[Wrapper]
+        self,
+        game: AtariEnvironment,
+        seed: np.random.SeedSequence,
+        training: bool,
+        wrappers: Sequence[Wrapper],
+        is_masked: bool | None = None,
     ) -> None:
         """`game` must not end an episode at a lost life."""
         rom = game.emulator.game.name
@@ -58,7 +63,7 @@ class WrappedAtari(GymnasiumEnvironment):
         self.step_cap = settings.frame_cap
         self._game = game
         self._ends_with_life = training and settings.life_loss
-        super().__init__(rom, AtariFrames(self._game), seed, wrappers)
+        super().__init__(rom, AtariFrames(self._game), seed, wrappers, None, is_masked)
         if self.action_space is not None:
             raise InputError(f"The wrappers give '{rom}' {self.action_space.kind} actions. Leave them as one choice.")
         space = self._env.observation_space

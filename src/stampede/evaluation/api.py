@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import Field
 
 from stampede.atari.oracle import MismatchError
-from stampede.config.atari import PROTOCOLS, Atari
+from stampede.config.atari import PROTOCOLS, Atari, games_to_evaluate
 from stampede.config.base import Count, Integer, Section
 from stampede.config.code import Code, wrappers_again
 from stampede.config.exploration import Selection
@@ -29,12 +29,13 @@ from stampede.evaluation.match import Match
 from stampede.evaluation.scores import Evaluation
 from stampede.networks.engine import one_thread
 from stampede.storage.policy import Policy, load_policy, player_of
-from stampede.util.errors import InputError, TrainingError
+from stampede.util.errors import InputError, TrainingError, explaining_os_errors
 from stampede.util.machine import usable_cores
 from stampede.util.spawn import exit_with_parent, spawn
 
 __all__ = ["Evaluation", "evaluate"]
 
+_USUAL_GAMES = 30
 _SMALLEST_SET = 4
 _MOST_SETS = 256
 _RULES_OF_PLAY = {*PROTOCOLS["classic"], "protocol", "mode", "difficulty", "fire_reset"} - {"action_set"}
@@ -128,9 +129,10 @@ def _play_all(tournament: _Tournament, workers: int, on_game: Callable[[float], 
     return results
 
 
+@explaining_os_errors()
 def evaluate(
     policy: Policy | str | os.PathLike[str],
-    games: int = 30,
+    games: int | None = None,
     *,
     steps: int | str | None = None,
     protocol: str | None = None,
@@ -150,7 +152,7 @@ def evaluate(
 
     Args:
         policy: a policy, a policy file or a run folder.
-        games: how many to play.
+        games: how many to play; 30 by default, or 100 under the protocol `atari100k`.
         steps: instead, play one game after another for this many steps, and count those that end; at least one.
         protocol: `classic`, `machado`, `dopamine` or `atari100k`; by default the one that the policy trained under.
         actions: `sample` or `greedy`; by default as the policy's preset evaluates.
@@ -165,7 +167,13 @@ def evaluate(
         on_game: called with the scores so far whenever a game ends.
         verify: play every frame of an Atari game again on plain ale-py, and fail at the first reward that differs.
     """
-    given = {"games": games, "steps": steps, "workers": workers, "seed": seed, "protocol": protocol or ""}
+    given = {
+        "games": _USUAL_GAMES if games is None else games,
+        "steps": steps,
+        "workers": workers,
+        "seed": seed,
+        "protocol": protocol or "",
+    }
     request = _Request.read(given)
     if not isinstance(policy, Policy):
         policy = load_policy(policy, network=network)
@@ -174,6 +182,8 @@ def evaluate(
     task = task_for(policy, env, request.protocol, env_kwargs, wrappers, settings)
     if verify and task.atari is None:
         raise InputError(f"Only Atari games can be verified, and this policy plays '{task.name}'.")
+    if games is None:
+        request = request.changed(games=games_to_evaluate(task.atari, _USUAL_GAMES))
     task = replace(task, follow=Audit if verify else None)
     tournament = _Tournament(policy, task, selection_for(policy, actions, epsilon), request)
 
@@ -216,7 +226,9 @@ def task_for(
         if "atari" in given:
             raise InputError(f"Protocols apply to Atari games, and this policy plays '{task.name}'.")
         keywords = stored.changed(env_kwargs=merge(stored.env_kwargs, given.get("env_kwargs", {}))).env_kwargs
-        return replace(task, encoding=stored.encoding, action_mask=stored.action_mask).varied(keywords, chosen)
+        task = replace(task.as_stored(stored), action_mask=stored.action_mask)
+        task.varied(given.get("env_kwargs", {}), []).check_keywords()
+        return task.varied(keywords, chosen)
     # A versioned id means here what it means in training.
     game = find_cartridge(env) if isinstance(env, str) else None
     changes = dict(with_rules(given, game).get("atari", {}))

@@ -1,6 +1,7 @@
 """`export`: a policy as an ONNX model, from observations to action scores."""
 
 import contextlib
+import functools
 import io
 import logging
 import warnings
@@ -10,16 +11,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from stampede.config.code import Code
-from stampede.envs.actions import ActionSpace
-from stampede.envs.task import Task
+from stampede.envs.task import EnvSpec, Task
+from stampede.evaluation.portable import Part, Portable, mask_part, parts_of
 from stampede.kernels.heads import MASKED
-from stampede.networks.network import Network
-from stampede.networks.trunks import SparseTrunk
 from stampede.storage.policy import Policy, load_policy
-from stampede.util.errors import InputError, TrainingError, require
+from stampede.util.errors import InputError, TrainingError, explaining_os_errors, require
 from stampede.util.files import PathLike, writing
 
 _BATCHES = 1, 7
@@ -49,36 +47,14 @@ class Export:
         )
 
 
-class _Portable(nn.Module):
-    """The network by its dense path, which is all torch."""
-
-    def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        self.network = policy.to_torch()
-        self._interface = policy.card.interface
-
-    def forward(self, observations: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
-        """`rest` holds the action mask and the states, if the policy takes them."""
-        if self._interface.action_mask:
-            observations = torch.cat([observations.flatten(1), rest[0].to(observations.dtype)], 1)
-        inputs, mask = self.network.split_mask(observations)
-        trunk = self.network.trunk
-        features = trunk.features_from(trunk.maps(inputs)) if isinstance(trunk, SparseTrunk) else trunk(inputs)
-        outputs = self.network.outputs(features, rest[-1] if self.network.state_size else None, mask)
-        space = self._interface.action_space
-        return *outputs[: 3 if self.network.state_size else 2], *(
-            [_best_actions(outputs.scores, space)] if space else []
-        )
-
-
-def _best_actions(scores: Tensor, space: ActionSpace) -> Tensor:
-    """As the environment takes them."""
-    if space.sizes:
-        actions = torch.stack([part.argmax(1) for part in scores.split_with_sizes(space.sizes, 1)], 1)
-        return (actions + torch.tensor(space.lows).long()).reshape(-1, *space.shape)
-    centres, widths, lows, highs = (torch.tensor(each, dtype=torch.float32) for each in space.scaling())
-    actions = torch.minimum(torch.maximum(centres + widths * scores[:, : len(centres)], lows), highs)
-    return (actions if "float" in space.dtype else actions.round()).reshape(-1, *space.shape)
+def _noise(part: Part, count: int, random: np.random.Generator) -> np.ndarray:
+    encoding = part.encoding
+    shape = count, *part.shape
+    if encoding.kind == "categories":
+        return (encoding.firsts + random.integers(encoding.sizes, size=(count, len(encoding.sizes)))).reshape(shape)
+    if encoding.is_bytes or part.dtype == np.uint8:
+        return random.integers(int(encoding.bound or (255 if encoding.is_bytes else 1)) + 1, size=shape)
+    return random.standard_normal(shape) * (encoding.bound or 1)
 
 
 def _examples(policy: Policy) -> dict[str, np.ndarray]:
@@ -86,34 +62,52 @@ def _examples(policy: Policy) -> dict[str, np.ndarray]:
     interface = policy.card.interface
     random = np.random.default_rng(0)
     count = max(_BATCHES)
-    shape = count, *interface.encoding.shape
+    parts = parts_of(interface)
+    examples: dict[str, np.ndarray] = {part.name: _noise(part, count, random).astype(part.dtype) for part in parts}
     if interface.atari and not interface.wrappers:
         task = Task.find(interface.name, interface.atari)
-        observations = task.random_observations(np.random.SeedSequence(0), 10 * count)[9::10].copy()
-    elif interface.encoding.is_bytes:
-        observations = random.integers(256, size=shape, dtype=np.uint8)
-    else:
-        observations = random.standard_normal(shape, np.float32)
-    states = random.standard_normal((count, policy.network.state_size), np.float32) / 2
+        frames = task.random_observations(np.random.SeedSequence(0), 10 * count)[9::10].copy()
+        examples["observations"] = frames.reshape(count, *parts[0].shape)
     mask = np.arange(count * len(interface.actions)).reshape(count, -1) % 2 == 0
-    return {
-        "observations": observations,
-        **({"action_mask": mask} if interface.action_mask else {}),
-        **({"states": states} if states.size else {}),
-    }
+    if (number := mask_part(interface)) is not None:
+        examples[parts[number].name] = mask.reshape(count, *parts[number].shape).astype(parts[number].dtype)
+    elif interface.action_mask:
+        examples["action_mask"] = mask
+    if size := policy.network.state_size:
+        examples["states"] = random.standard_normal((count, size), np.float32) / 2
+    return examples
 
 
-def _convert(policy: Policy, examples: dict[str, np.ndarray], outputs: list[str]) -> Any:
+def _as_in_training(interface: EnvSpec, examples: dict[str, np.ndarray]) -> np.ndarray:
+    """The network's inputs, by the code that training uses."""
+    parts = parts_of(interface)
+    rows = []
+    for row in range(max(_BATCHES)):
+        observation: dict[Any, Any] = {}
+        for part in parts:
+            *outer, last = "all", *part.keys
+            table = functools.reduce(lambda table, key: table.setdefault(key, {}), outer, observation)
+            table[last] = examples[part.name][row]
+        rows.append(interface.encoding.encode(observation["all"]))
+    inputs = np.stack(rows)
+    if not interface.action_mask:
+        return inputs
+    number = mask_part(interface)
+    mask = examples["action_mask" if number is None else parts[number].name]
+    return np.hstack([each.reshape(len(rows), -1).astype(inputs.dtype) for each in (inputs, mask)])
+
+
+def _convert(module: Portable, examples: dict[str, np.ndarray]) -> Any:
     arguments = tuple(map(torch.from_numpy, examples.values()))
     batch = torch.export.Dim("batch")
-    shapes = [{0: batch}, tuple({0: batch} for _ in arguments[1:])][: 1 + (len(arguments) > 1)]
+    shapes = [tuple({0: batch} for _ in arguments)]
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             program = torch.onnx.export(
-                _Portable(policy).eval(), arguments, input_names=list(examples), output_names=outputs,
+                module.eval(), arguments, input_names=list(examples), output_names=module.output_names,
                 dynamic_shapes=shapes, opset_version=18, dynamo=True, verbose=False,
             )  # fmt: skip
     except torch.onnx.OnnxExporterError as error:
@@ -124,14 +118,13 @@ def _convert(policy: Policy, examples: dict[str, np.ndarray], outputs: list[str]
     return program.model_proto
 
 
-def _largest_difference(session: Any, network: Network, examples: dict[str, np.ndarray]) -> float:
+def _largest_difference(session: Any, policy: Policy, examples: dict[str, np.ndarray]) -> float:
+    network = policy.network
+    inputs = _as_in_training(policy.card.interface, examples)
     largest = 0.0
     for size in _BATCHES:
         batch = {name: array[:size] for name, array in examples.items()}
-        inputs = batch["observations"]
-        if "action_mask" in batch:
-            inputs = np.hstack([inputs.reshape(size, -1), batch["action_mask"].astype(inputs.dtype)])
-        expected = network.predict(inputs, batch.get("states"))[: 3 if network.state_size else 2]
+        expected = network.predict(inputs[:size], batch.get("states"))[: 3 if network.state_size else 2]
         for theirs, ours in zip(session.run(None, batch), expected, strict=False):
             difference = float(np.abs(theirs - ours).max())
             if not difference <= _TOLERANCE * np.abs(ours[ours > MASKED / 2]).max(initial=1):
@@ -140,6 +133,7 @@ def _largest_difference(session: Any, network: Network, examples: dict[str, np.n
     return largest
 
 
+@explaining_os_errors()
 def export(policy: Policy | PathLike, out: PathLike, *, network: Code | None = None) -> Export:
     """Write a policy as an ONNX model, once ONNX Runtime has given the same outputs as PyTorch.
 
@@ -153,17 +147,16 @@ def export(policy: Policy | PathLike, out: PathLike, *, network: Code | None = N
         policy = load_policy(policy, network=network)
     with writing(Path(out), (".onnx",)) as partial:
         examples = _examples(policy)
-        outputs = ["scores", "values"] + ["next_states"] * bool(policy.network.state_size)
-        outputs += ["actions"] * bool(policy.card.interface.action_space)
-        model = _convert(policy, examples, outputs)
+        module = Portable(policy)
+        model = _convert(module, examples)
         for node in model.graph.node:
             del node.metadata_props[:]  # stack traces, with the paths of this machine
         onnx.helper.set_model_props(model, {"stampede": policy.card.model_dump_json()})
         content = model.SerializeToString()
         session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        difference = _largest_difference(session, policy.network, examples)
+        difference = _largest_difference(session, policy, examples)
         partial.write_bytes(content)
     inputs = {
-        name: f"{array.dtype} [batch, {', '.join(map(str, array.shape[1:]))}]" for name, array in examples.items()
+        name: f"{array.dtype} [{', '.join(['batch', *map(str, array.shape[1:])])}]" for name, array in examples.items()
     }
-    return Export(str(out), inputs, outputs, difference)
+    return Export(str(out), inputs, module.output_names, difference)

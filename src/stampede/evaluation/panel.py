@@ -38,10 +38,13 @@ class Moment(NamedTuple):
     heat_rows: tuple[float, float] = 0.0, 1.0  # the part of the screen's height that the frame covers
 
 
+_font = functools.cache(ImageFont.load_default)  # a font keeps the letters that it has drawn
+
+
 @functools.lru_cache(4096)
 def _lettering(text: str, size: int) -> Image.Image:
     """Drawing text is most of a picture's cost, and most text repeats."""
-    font: Any = ImageFont.load_default(size)
+    font: Any = _font(size)
     mask = Image.new("L", (int(font.getlength(text)) + 2, size + 5))
     ImageDraw.Draw(mask).text((0, 0), text, 255, font)
     return mask.crop((0, 0, min(mask.width, _RIGHT - _LEFT), mask.height))

@@ -1,15 +1,17 @@
 """Published agents' scores, by game and number of steps. data/README.md says where they come from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
 
+from stampede.config.atari import are_unlike
 from stampede.evaluation.scores import read_data
 from stampede.util.errors import InputError
 
 PROTOCOL = "dopamine"
 CREDIT = "Dopamine (Castro et al. 2018; github.com/google/dopamine, Apache-2.0)"
+_RAINBOW = "Dopamine's Rainbow has no noisy layers, dueling or double Q, and a fixed importance exponent"
 FRAMES_PER_STEP = 4
 FIRST_STEP = 250_000
 LAST_STEP = 50_000_000  # the last figure, at 49.75M, is the one that papers give for 50M
@@ -38,6 +40,11 @@ def label(agent: str) -> str:
     return f"{agent} (published)"
 
 
+def remarks(agents: Iterable[str]) -> list[str]:
+    """What every figure and table of these agents must say."""
+    return [_RAINBOW] * ("Rainbow" in agents)
+
+
 def has_game(game: str) -> bool:
     return ("DQN", game) in _curves()
 
@@ -61,7 +68,7 @@ def objections(games: Sequence[str], protocols: Sequence[str], steps: Sequence[f
     found = []
     if lacking := [game for game in dict.fromkeys(games) if not has_game(game)]:
         found.append(f"There are no published scores on {', '.join(lacking)}.")
-    if unlike := sorted(set(protocols) - {PROTOCOL}):
+    if unlike := sorted({each for each in protocols if are_unlike([each, PROTOCOL])}):
         found.append(
             f"The published agents played under protocol {PROTOCOL} and your runs under {' and '.join(unlike)}, "
             "so their scores are not like for like."

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from stampede.config.atari import are_unlike
 from stampede.config.exploration import Selection
 from stampede.envs.task import EnvSpec
 from stampede.evaluation.statistics import bootstrap_interval
@@ -59,7 +60,7 @@ class Evaluation:
     ) -> Self:
         mean = float(np.mean(scores))
         normalised = human_normalised(interface.name, mean) if interface.atari else None
-        is_unlike = normalised is not None and interface.protocol != PROTOCOL
+        is_unlike = normalised is not None and are_unlike([interface.protocol, PROTOCOL])
         return cls(
             env=interface.name,
             scores=scores,

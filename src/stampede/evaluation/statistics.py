@@ -26,10 +26,18 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(strata: Strata) -> np.ndarray:
-    """The mean of all runs without the lowest and the highest quarter, each rounded down."""
-    ordered = np.sort(np.concatenate(strata, -1))
-    count = ordered.shape[-1]
-    return ordered[..., count // 4 : count - count // 4].mean(-1)
+    """The mean of all runs without the lowest and the highest quarter. Every game weighs the same.
+
+    If every game has as many runs, a quarter is rounded down to whole runs, as rliable does.
+    """
+    runs = np.concatenate(strata, -1)
+    counts = [stratum.shape[-1] for stratum in strata]
+    weights = np.repeat(max(counts) / np.array(counts), counts)
+    total = max(counts) * len(counts)
+    quarter = total // 4 if min(counts) == max(counts) else total / 4
+    order = np.argsort(runs, -1)
+    kept = np.diff(weights[order].cumsum(-1).clip(quarter, total - quarter), prepend=quarter)
+    return (np.take_along_axis(runs, order, -1) * kept).sum(-1) / (total - 2 * quarter)
 
 
 def mean(strata: Strata) -> np.ndarray:
@@ -54,10 +62,13 @@ def estimate(strata: Strata, statistic: Callable[[Strata], np.ndarray]) -> Estim
 
 
 def performance_profile(strata: Strata, thresholds: np.ndarray) -> list[Estimate]:
-    """For each threshold, the share of all runs that score above it."""
-    runs = np.concatenate(strata)
-    resamples = np.concatenate(_resampled(strata), -1)
-    return [Estimate.of((runs > level).mean(), (resamples > level).mean(-1), strata) for level in thresholds]
+    """For each threshold, the share of a game's runs that score above it, averaged over the games."""
+    resamples = _resampled(strata)
+
+    def share_above(level: float, games: Strata) -> np.ndarray:
+        return mean([stratum > level for stratum in games])
+
+    return [Estimate.of(share_above(level, strata), share_above(level, resamples), strata) for level in thresholds]
 
 
 def probability_of_improvement(first: Strata, second: Strata) -> Estimate:

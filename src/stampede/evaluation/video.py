@@ -42,6 +42,7 @@ def _mp4(path: Path, rate: float) -> Iterator[Add]:
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
         options = {"crf": "20", "preset": "veryfast"}
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(100), options, pix_fmt="yuv420p")
+        stream.thread_type = "FRAME"  # so that pictures are encoded while the next are drawn
 
         def add(picture: Image.Image) -> None:
             if not stream.codec_context.is_open:

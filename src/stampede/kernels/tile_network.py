@@ -11,7 +11,7 @@ dense         float32 [position · filter, unit]; empty to give the convolution'
 `networks.tiles` computes the same in torch, and is the oracle.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,15 +64,15 @@ class Tape(NamedTuple):
 @inlined
 def _feature(data: np.ndarray, at: int, frame: int, frames: int) -> tuple[int, int, int]:
     """Its block, and its rows of shared and of own weights. They stay in bounds whatever a file held."""
-    y = min(np.intp(data[np.uintp(at)]), CELLS - 1)
-    x = min(np.intp(data[np.uintp(at + 1)]), CELLS - 1)
+    y: Any = min(np.intp(data[np.uintp(at)]), CELLS - 1)
+    x: Any = min(np.intp(data[np.uintp(at + 1)]), CELLS - 1)
     shared = (frame * SPAN + (y & SPAN - 1)) * SPAN + (x & SPAN - 1)
     colour = data[np.uintp(at + 2)] & COLOURS - 1
     return (y >> 2) * BLOCKS + (x >> 2), shared, colour * frames * SPAN * SPAN + shared
 
 
 @inlined
-def _keep(sums: np.ndarray, offset: int, count: int, first_row: int, threshold: float, tape: Tape, end: int) -> int:
+def _keep(sums: np.ndarray, offset: int, count: int, first_row: int, threshold: Any, tape: Tape, end: int) -> int:
     """List the sums that are above the threshold, and clear them all."""
     for word in range(0, count, 4 * LANES):
         bits = 0

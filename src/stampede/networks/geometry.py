@@ -24,10 +24,13 @@ class Geometry:
     filters: int
     kernel: int
     stride: int
-    same_padding: bool
+    padding_rule: str  # a value of `network.padding`
 
     def _outputs(self, size: int) -> int:
-        return -(-size // self.stride) if self.same_padding else (size - self.kernel) // self.stride + 1
+        if self.padding_rule == "same":
+            return -(-size // self.stride)
+        strides, rest = divmod(size - self.kernel, self.stride)
+        return 1 + strides + (self.padding_rule == "cover" and strides >= 0 and rest > 0)
 
     def _padding(self, size: int) -> tuple[int, int]:
         needed = max((self._outputs(size) - 1) * self.stride + self.kernel - size, 0)

@@ -51,6 +51,7 @@ class Network(nn.Module):
         self.log_deviations = nn.Parameter(torch.zeros(numbers)) if numbers else None
         self._masked_shape: tuple[int, ...] = spec.shape if spec.is_masked else ()
         self.register_buffer("moments", torch.tensor(spec.moments).T if spec.moments else None, persistent=False)
+        self._clips_inputs: bool = spec.clips_inputs
         self.has_plain_heads = not (spec.is_masked or self.distribution.shape)
         self.has_kernel_heads = self.has_plain_heads  # whether the kernels can compute them
         self.device = torch.device("cpu")
@@ -92,7 +93,12 @@ class Network(nn.Module):
         return self.normalised(observations), mask
 
     def normalised(self, inputs: Any) -> Any:
-        return inputs if self.moments is None else ((inputs - self.moments[0]) / self.moments[1]).clamp(-10, 10)
+        """Beyond ±10 an input grows as its logarithm, so that states which random play never reached stay apart."""
+        if self.moments is None:
+            return inputs
+        scores = (inputs - self.moments[0]) / self.moments[1]
+        clipped = scores.clamp(-10, 10)
+        return clipped if self._clips_inputs else clipped * (1 + (scores.abs() / 10).clamp(min=1).log())
 
     def forward(self, observations: Tensor | SparseInputs, states: Tensor | None = None) -> Outputs:
         """One step for a batch. Without `states`, an LSTM starts from zeros."""

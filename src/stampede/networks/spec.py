@@ -45,6 +45,7 @@ class NetworkSpec:
     distribution: Distribution = field(default_factory=Categorical)
     is_masked: bool = False  # an observation comes flat, with its action mask after it
     moments: Sequence[tuple[float, float]] = ()  # of each input, if they are normalised
+    clips_inputs: bool = False
 
     def build(self) -> Network:
         """A network whose weights are still to be initialised or loaded."""
@@ -55,7 +56,7 @@ class NetworkSpec:
             raise InputError("network.atoms is for the preset rainbow, and network.cosines for iqn.")
         streams = 2 if settings.dueling and not settings.lstm else 1
         outputs = self.actions * (settings.quantiles or settings.atoms or 1)
-        geometries = self._geometries()
+        geometries = self.geometries()
         trunk: Trunk
         if self.module is not None:
             trunk = CustomTrunk(self.module, self.shape, self.is_bytes, self.module_seed)
@@ -93,13 +94,13 @@ class NetworkSpec:
         _check_size(sum(parameter.numel() for parameter in network.parameters()))
         return network
 
-    def _geometries(self) -> list[Geometry]:
+    def geometries(self) -> list[Geometry]:
         if len(self.shape) != 3 or self.settings.trunk in ("mlp", "tiles") or self.difference or self.module:
             return []
         geometries: list[Geometry] = []
         channels, height, width = self.shape
         for filters, kernel, stride in self.settings.convolutions or _TRUNKS[self.settings.trunk][0]:
-            geometry = Geometry(channels, height, width, filters, kernel, stride, self.settings.padding == "same")
+            geometry = Geometry(channels, height, width, filters, kernel, stride, self.settings.padding)
             channels = filters
             (height, width) = geometry.output_size
             if min(height, width) < 1:

@@ -35,7 +35,7 @@ class TileLayer(nn.Module):
 
     def __init__(self, frames: int, channels: int, still_weight: float, threshold: float) -> None:
         super().__init__()
-        self.geometry = Geometry(COLOURS, CELLS, CELLS, channels, SPAN, SPAN, False)
+        self.geometry = Geometry(COLOURS, CELLS, CELLS, channels, SPAN, SPAN, "valid")
         self.threshold = threshold
         self.own = nn.Parameter(torch.zeros(COLOURS, frames, SPAN * SPAN, channels))
         self.shared = nn.Parameter(torch.zeros(frames, SPAN * SPAN, channels))
@@ -76,7 +76,9 @@ class TileTrunk(SparseTrunk):
         """`widths` are the first layer's channels, the convolution's filters and the dense layer's units."""
         channels, filters, units = widths
         first = TileLayer(frames, channels, still_weight, threshold)
-        second = _ThresholdedConvolution(Geometry(channels, BLOCKS, BLOCKS, filters, KERNEL, STRIDE, False), threshold)
+        second = _ThresholdedConvolution(
+            Geometry(channels, BLOCKS, BLOCKS, filters, KERNEL, STRIDE, "valid"), threshold
+        )
         super().__init__([first, second], units, (frames, MOST_FEATURES, FEATURE_BYTES), False, path)
 
     def _new_path(self, dense: Dense | None) -> KernelPath:
@@ -113,7 +115,8 @@ class TilePath(KernelPath):
         self._format = FrameFormat(shape, frames, False, np.zeros((1, *shape[1:]), np.uint8), is_list=True)
         self._layout = kernels.Layout(
             tuple(range(0, channels, LANES)),
-            *(block_lanes(count // LANES) for count in (filters, self._width)),
+            block_lanes(filters // LANES),
+            block_lanes(self._width // LANES),
             strengths=first.strengths.numpy(),
             threshold=np.float32(first.threshold),
             sums=aligned_zeros(BLOCKS * BLOCKS * channels),

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from stampede.ops.actions import select_actions
 from stampede.ops.losses import policy_terms
+from stampede.ops.shapes import same_shape
 
 Choices = tuple[np.ndarray, np.ndarray]
 
@@ -86,6 +87,7 @@ class Gaussian:
     def terms(self, scores: Tensor, actions: Tensor, floor: float = 0.0, offset: float = 0.0) -> tuple[Tensor, Tensor]:
         """A density has no floor or offset: its logarithm is never taken."""
         means, log_deviations = scores.chunk(2, -1)
+        same_shape(means=means, actions=actions)
         logs = -(((actions - means) / log_deviations.exp()).square() / 2 + log_deviations + _HALF_LOG_TAU).sum(-1)
         return logs, (log_deviations + (0.5 + _HALF_LOG_TAU)).sum(-1)
 

@@ -6,9 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from stampede.ops.shapes import same_shape
+
 
 def chosen(scores: Tensor, actions: Tensor) -> Tensor:
     """scores[..., action]."""
+    if scores.shape[:-1] != actions.shape:  # `gather` would take too few actions without a word
+        same_shape(scores=scores[..., 0], actions=actions)
     return scores.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
 
 
@@ -24,23 +28,25 @@ def policy_terms(logits: Tensor, actions: Tensor, floor: float = 0.0, offset: fl
 
 
 def squared_error(predictions: Tensor, targets: Tensor) -> Tensor:
-    if predictions.shape != targets.shape:
-        raise ValueError(f"predictions {tuple(predictions.shape)} and targets {tuple(targets.shape)} differ in shape")
+    same_shape(predictions=predictions, targets=targets)
     return functional.mse_loss(predictions, targets, reduction="none")
 
 
 def huber(predictions: Tensor, targets: Tensor) -> Tensor:
     """½δ² up to |δ| = 1, and |δ| − ½ beyond."""
+    same_shape(predictions=predictions, targets=targets)
     return functional.huber_loss(predictions, targets, reduction="none")
 
 
 def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """−min(w·A, clamp(w, 1−clip, 1+clip)·A) (Schulman et al. 2017)."""
+    same_shape(ratios=ratios, advantages=advantages)
     return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
 
 
 def clipped_value_error(values: Tensor, old_values: Tensor, returns: Tensor, clip: float) -> Tensor:
     """The larger squared error of V, and of V clamped to V_old ± clip."""
+    same_shape(values=values, old_values=old_values)
     clamped = values.clamp(old_values - clip, old_values + clip)
     return torch.maximum(squared_error(values, returns), squared_error(clamped, returns))
 
@@ -52,6 +58,7 @@ def self_imitation(
 
     Beyond `cap`, A⁺ counts as `cap` and the value term is linear.
     """
+    same_shape(log_probabilities=log_probabilities, entropies=entropies, values=values, returns=returns)
     gains = (returns - values).relu()
     capped = gains.detach().clamp(max=cap)
     return -capped * log_probabilities + b * capped * (gains - capped / 2) - e * entropies * (capped > 0)
@@ -62,6 +69,7 @@ def quantile_huber(predictions: Tensor, targets: Tensor) -> Tensor:
 
     Both are [batch, quantile].
     """
+    same_shape(predictions=predictions[:, 0], targets=targets[:, 0])
     count = predictions.shape[1]
     thetas, ys = torch.broadcast_tensors(predictions[:, :, None], targets[:, None])
     levels = (torch.arange(count, device=predictions.device)[:, None] + 0.5) / count

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stampede.config.schema import Returns
+from stampede.ops.shapes import same_shape
 
 
 def discounted_sums(terms: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -30,6 +31,7 @@ def lambda_returns(
     λ = 1 is the n-step return and λ = 0 the one-step target. G − V is GAE (Schulman et al. 2016);
     with V = max Q it is Peng's Q(λ).
     """
+    same_shape(rewards=rewards, discounts=discounts, ended=ended, next_values=next_values)
     traces = np.where(ended, 0.0, trace)
     traces[-1] = 0
     return discounted_sums(rewards + discounts * (1 - traces) * next_values, discounts * traces)
@@ -47,6 +49,7 @@ def vtrace(
 
     A_t = ρ_t·(r_t + d_t·v_{t+1} − V(s_t))        v_t = V(s_t) + A_t
     """
+    same_shape(rewards=rewards, discounts=discounts, ended=ended, values=values, next_values=next_values, ratios=ratios)
     rho = np.minimum(ratios, 1.0)
     advantages = discounted_sums(rho * (rewards + discounts * next_values - values), rho * discounts * ~ended)
     return values + advantages, advantages
@@ -76,10 +79,10 @@ class Bellman:
     def rewards(self, raw: np.ndarray) -> np.ndarray:
         raw = raw.astype(np.float64)
         if self.transform == "clip":
-            return np.sign(raw)
+            return raw.clip(-1, 1)
         if self.transform == "log":
             return np.sign(raw) * np.log1p(np.abs(raw))
-        return raw if self.compress == "none" else raw + self.constant * np.sign(raw)
+        return raw if self.compress == "none" else raw + self.constant * raw.clip(-1, 1)
 
     def discounts(self, terminated: np.ndarray) -> np.ndarray:
         return np.where(terminated, 0.0, self.gamma)

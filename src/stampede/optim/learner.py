@@ -17,6 +17,7 @@ from stampede.networks.network import Network
 from stampede.optim.copies import SlowCopy, catch_up_share
 from stampede.optim.parameters import SharedParameters
 from stampede.optim.step import clip_scale, fused_step, learning_rate, torch_step
+from stampede.optim.writes import Writes
 from stampede.util.counters import Counters
 from stampede.util.errors import DivergenceError
 
@@ -47,6 +48,7 @@ class Learner:
         self.acting: Network = self.network  # picks the actions
         self.target: Network | None = None
         self._followers: list[_Follower] = []
+        self.writes: Writes | None = None  # if the algorithm is the user's
 
     def keep(self, slow_copy: SlowCopy, network: Network, leads: bool) -> None:
         """Let a network follow the shared target or average."""
@@ -68,8 +70,19 @@ class Learner:
         updates = self.counters.updates
         if updates != self.version:
             self.version = updates
-            self.own.load(self.shared["weights"])
+            self.share_writes()
+            self.own.load(self._newest)
+            if self.writes:
+                self.writes.forget()
         self._follow_copies()
+
+    @property
+    def _newest(self) -> np.ndarray | Tensor:
+        return self.shared["weights"]
+
+    def share_writes(self) -> None:
+        if self.writes:
+            self.writes.share()
 
     def apply(self, loss: Tensor | None, follow: bool) -> None:
         """Update the shared weights, or add to their pool. With `follow`, the private ones move with them.
@@ -77,6 +90,7 @@ class Learner:
         Without a `loss`, the gradient has been put in the engine already.
         """
         scale = self._backward(loss)
+        self.share_writes()
         if self.shared.pool.size == 1:
             self._update(scale, follow)
             return
@@ -98,6 +112,8 @@ class Learner:
         if follow:
             self.version = count
             self.own.changed()
+            if self.writes:
+                self.writes.forget()
             self._follow_copies()
 
     def publish(self) -> None:
@@ -160,11 +176,9 @@ class DeviceLearner(Learner):
         }
         self._published_at = time.monotonic()
 
-    def pull(self) -> None:
-        if self.counters.updates != self.version:
-            self.version = self.counters.updates
-            self.own.load(self._vectors["weights"])
-        self._follow_copies()
+    @property
+    def _newest(self) -> Tensor:
+        return self._vectors["weights"]
 
     def publish(self) -> None:
         for name, vector in self._vectors.items():

@@ -24,9 +24,10 @@ class _AdamScalars(NamedTuple):
 
 def learning_rate(settings: Optimizer, steps: int, horizon: int) -> float:
     final = settings.final_lr_share
+    rate = settings.lr * steps / settings.warmup if steps < settings.warmup else settings.lr
     if steps <= horizon:
-        return settings.lr * (1 - (1 - final) * steps / horizon)
-    return settings.lr * max(final * horizon / steps, min(final, settings.late_lr_share))
+        return rate * (1 - (1 - final) * steps / horizon)
+    return rate * max(final * horizon / steps, min(final, settings.late_lr_share))
 
 
 def _shrinkage(settings: Optimizer, rate: float) -> float:

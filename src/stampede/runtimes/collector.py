@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from stampede.algorithms.adviser import Adviser
+from stampede.algorithms.checks import check_choices
+from stampede.algorithms.modules import is_users
 from stampede.algorithms.rollout import Rollout
 from stampede.envs.bookmarks import write_bookmarks
 from stampede.envs.process import generator_states, restore_generators
@@ -33,7 +35,9 @@ class RolloutCollector:
         self._warmup = config.warmup
         self._first_bookmark = spec.first_bookmark
         self._choose = choose
+        self._checks_choices = is_users(spec.algorithm) and not spec.interface.action_space
         self._send = send
+        self.steps_left = spec.steps_for_each_actor
         self._driver = Driver(
             spec.open([shared.seed(Stream.GAMES, actor) for actor in self._numbers]), 2 * config.network.lstm
         )
@@ -50,6 +54,9 @@ class RolloutCollector:
             )
 
     def begin(self, buffers: dict[str, np.ndarray]) -> Rollout:
+        if (excess := len(buffers["actions"]) - self.steps_left) > 0:
+            buffers = {name: array if name == "actors" else array[: -int(excess)] for name, array in buffers.items()}
+        self.steps_left -= len(buffers["actions"])
         self._rollout = rollout = Rollout.over(buffers, self._driver.envs.layout)
         self._time = 0
         self._chosen_total = 0.0
@@ -76,7 +83,10 @@ class RolloutCollector:
         if self._liveness and self._liveness.should_warn(driver.frames, scores, version):
             self._send(Notice(liveness.WARNING))
         holds = self._explorer.longest_hold > 1
-        actions, rollout.log_probabilities[t] = self._choose(scores, self._zeros if holds else self._epsilons)
+        choices = self._choose(scores, self._zeros if holds else self._epsilons)
+        if self._checks_choices:
+            check_choices(choices, scores)
+        actions, rollout.log_probabilities[t] = choices
         if holds:
             self._explorer.hold(actions, self._epsilons, scores.shape[1])
         if self._adviser:

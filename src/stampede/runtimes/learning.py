@@ -47,6 +47,7 @@ class Learning(Role):
         return applied
 
     def get_state(self) -> dict[str, Any]:
+        self.learner.share_writes()
         self.learner.publish()
         return {"random": self.algorithm.random.bit_generator.state, "algorithm": self.algorithm.state()}
 
@@ -63,7 +64,7 @@ class ActorLearner(Learning):
     buffers: dict[str, np.ndarray]
 
     def turn(self) -> bool:
-        if not self.learner.counters.is_open:
+        if not (self.learner.counters.is_open and self.collector.steps_left):
             return False
         rollout = self.collect()
         if self.algorithm.follows_updates and not self.algorithm.keeps_weights:

@@ -30,7 +30,7 @@ class QueuedActors(Role):
     def turn(self) -> bool:
         channel = self.channel
         if self.settled:
-            slot = channel.free_slot() if self.counters.is_open else None
+            slot = channel.free_slot() if self.counters.is_open and self.collector.steps_left else None
             if slot is None:
                 return False
             self.collector.begin(slot)

@@ -9,7 +9,7 @@ import torch
 from stampede.algorithms.base import Algorithm, Context
 from stampede.algorithms.demonstration import Demonstrator
 from stampede.algorithms.lider import Refresher
-from stampede.algorithms.modules import construct
+from stampede.algorithms.modules import construct, is_users
 from stampede.algorithms.rehearsal import Rehearsal
 from stampede.algorithms.role import Role
 from stampede.algorithms.self_imitation import Imitator
@@ -21,6 +21,7 @@ from stampede.ops.actions import select_actions
 from stampede.ops.distributions import Choices
 from stampede.optim.learner import DeviceLearner, Learner
 from stampede.optim.outbox import PushingLearner
+from stampede.optim.writes import Writes
 from stampede.runtimes.base import Stream
 from stampede.runtimes.collector import RolloutCollector
 from stampede.runtimes.evaluator import Evaluator
@@ -132,7 +133,12 @@ def _algorithm(shared: SharedState, learner: Learner, number: int) -> Algorithm:
         adopt=learner.own.adopt,
         demos=shared.spec.demos,
     )
-    return construct(shared.spec.algorithm, shared.spec.algorithm_settings, context)
+    spec = shared.spec
+    algorithm = construct(spec.algorithm, spec.algorithm_settings, context)
+    if is_users(spec.algorithm):
+        is_here = spec.config.device == "cpu" and spec.config.runtime != "cluster"
+        learner.writes = Writes(learner.own, shared.parameters["weights"] if is_here else None)
+    return algorithm
 
 
 def _companions(

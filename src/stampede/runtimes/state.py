@@ -1,5 +1,6 @@
 """What a run is, and what the workers of one machine share: weights, counters, buffers and queues."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +54,24 @@ class RunSpec:
     first_step: int  # enters the seeds, so that fresh games after a resume are new ones
 
     def open(self, seeds: Sequence[np.random.SeedSequence]) -> VectorEnv:
-        return self.task.open(seeds, training=True, layout=self.layout)[0]
+        envs, interface = self.task.open(seeds, training=True, layout=self.layout)
+        self.interface.check_matches(interface)
+        return envs
+
+    @property
+    def steps_for_each_actor(self) -> float:
+        """In this session. Only an exact budget limits them, and a queue holds only whole rollouts."""
+        config = self.config
+        if not config.has_exact_budget:
+            return math.inf
+        steps = ((config.steps or 0) - self.first_step) // config.actors
+        return steps - steps % config.rollout if config.runtime == "batched" else steps
+
+    @property
+    def last_step(self) -> int | None:
+        if not self.config.has_exact_budget:
+            return self.config.steps
+        return self.first_step + int(self.steps_for_each_actor) * self.config.actors
 
     def rollout_layout(self, actors: int) -> Layout:
         steps = self.config.rollout
@@ -106,7 +124,7 @@ def allocate(spec: RunSpec, placement: Placement, weights: np.ndarray) -> Shared
     ]
     has_target = any(each.name == "target" for each in spec.slow_copies)
     parameters = SharedParameters(weights, config.optimizer, has_target, len(placement.learners))
-    counters = Counters(len(placement.workers), _metrics(spec, placement.runtime.has_trainers), config.steps)
+    counters = Counters(len(placement.workers), _metrics(spec, placement.runtime.has_trainers), spec.last_step)
     return SharedState(spec, placement, parameters, replay, past, channels, counters)
 
 

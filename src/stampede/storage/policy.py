@@ -24,11 +24,11 @@ from stampede.networks.network import Head, Network
 from stampede.networks.spec import NetworkSpec
 from stampede.networks.trunks import SparseTrunk
 from stampede.ops.distributions import Categorical, Categoricals, Distribution, Gaussian
-from stampede.storage import archive
+from stampede.storage import archive, migrations
 from stampede.storage.shipped import or_shipped
-from stampede.util.errors import InputError
+from stampede.util.errors import InputError, explaining_os_errors
 
-POLICY_FORMAT = 1
+POLICY_FORMAT = 2
 LATEST = "policy.safetensors"
 BEST = "best.safetensors"
 
@@ -42,6 +42,7 @@ class PolicyCard(Section):
     selection: Selection
     preset: str
     steps: Whole
+    earlier_steps: Whole = 0  # of the policies that it started from
     score: float | None = None  # what made it the best, in `best.safetensors`
 
     @property
@@ -69,13 +70,19 @@ def network_spec_for(
         raise ValueError("its description of the environment does not fit together")
     return NetworkSpec(
         settings, head, shape, encoding.is_bytes, actions, difference, background, module, seed, interface.stack > 1,
-        distribution, interface.action_mask, interface.moments,
+        distribution, interface.action_mask, interface.moments, interface.clips_inputs,
     )  # fmt: skip
 
 
 def save_policy(path: Path, card: PolicyCard, network: Network) -> None:
     weights = {name: tensor.numpy(force=True) for name, tensor in network.state_dict().items()}
+    if not all(np.isfinite(array).all() for array in weights.values()):
+        raise InputError(f"Some weights are not numbers, so '{path}' was not written.")
     archive.save(path, "policy", POLICY_FORMAT, {"card": card.model_dump(), "weights": weights})
+
+
+def _shapes(network: Network) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in network.state_dict().items()}
 
 
 class Policy:
@@ -87,6 +94,7 @@ class Policy:
     def __init__(self, card: PolicyCard, network: Network, seed: int | None = None) -> None:
         self.card = card
         self.network = network
+        self._shapes = _shapes(network)
         self._random = np.random.default_rng(seed)
         self.reset()
 
@@ -182,6 +190,8 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a policy file, with any changes that you have made to `network`."""
+        if _shapes(self._network) != self._shapes:
+            raise InputError(f"The network's layers are no longer those of its settings, so '{path}' was not written.")
         try:
             save_policy(Path(path), self.card, self._network)
         except OSError as error:
@@ -214,7 +224,7 @@ def policy_file(path: str | os.PathLike[str]) -> Path:
 
 
 def _open(file: Path) -> tuple[PolicyCard, dict[str, Any]]:
-    stored = archive.load(file, "policy", POLICY_FORMAT)
+    stored = archive.load(file, "policy", POLICY_FORMAT, migrations.policy)
     with archive.reading(file, "policy"):
         return PolicyCard.read(stored["card"]), stored
 
@@ -223,6 +233,7 @@ def read_card(path: str | os.PathLike[str]) -> PolicyCard:
     return _open(policy_file(path))[0]
 
 
+@explaining_os_errors()
 def load_policy(path: str | os.PathLike[str], *, seed: int | None = None, network: Code | None = None) -> Policy:
     """Open a policy file, or a run folder's latest policy.
 
@@ -237,8 +248,7 @@ def load_policy(path: str | os.PathLike[str], *, seed: int | None = None, networ
     with archive.reading(file, "policy"):
         built = network_spec_for(card.interface, card.network, card.head, module=module).build()
         weights = {name: torch.from_numpy(array) for name, array in stored["weights"].items()}
-        shapes = {name: tensor.shape for name, tensor in built.state_dict().items()}
-        if shapes != {name: tensor.shape for name, tensor in weights.items()}:
+        if _shapes(built) != {name: tensor.shape for name, tensor in weights.items()}:
             raise ValueError("its weights do not fit its network")
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise ValueError("some weights are not numbers")

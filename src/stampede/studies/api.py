@@ -13,21 +13,24 @@ from stampede.evaluation import published as references
 from stampede.runtimes.cluster.connection import connected
 from stampede.storage.folder import lock_folder
 from stampede.studies.code import Codes, OwnCode, listed
-from stampede.studies.design import Trial, check_can_start, read_design, slug, trials_of
+from stampede.studies.design import Trial, check_can_start, read_design, slug, trials_of, without_state
 from stampede.studies.ledger import Ledger
 from stampede.studies.process import TrialProcess
-from stampede.studies.report import Study, write_report
+from stampede.studies.report import Study, report_folder, write_report
 from stampede.studies.results import Result, Results, described
 from stampede.studies.runner import run_trials
 from stampede.studies.schema import Design
-from stampede.util.errors import InputError, require
+from stampede.util.errors import InputError, explaining_os_errors, require
 from stampede.util.files import PathLike
 from stampede.util.machine import usable_cores
 from stampede.util.progress import open_progress
+from stampede.viz.canvas import renaming
+from stampede.viz.plots import protocol_warnings
 
 __all__ = ["Study", "study"]
 
 
+@explaining_os_errors()
 def study(
     file: PathLike | None = None,
     *,
@@ -68,7 +71,7 @@ def study(
         protocol: as for `train`.
         settings: for every run, beneath each method's own. `wrappers` may hold classes and functions here.
         workers: processes in each run; 1 by default.
-        evaluation_games: games that each run's last policy plays; 10 by default.
+        evaluation_games: games that each run's last policy plays; 10 by default, or 100 under `atari100k`.
         published: agents to show beside yours, from `dqn`, `c51`, `rainbow` and `iqn`.
         name: the report's title.
         out: the study's folder; by default under `studies`, and named after the file or else the title.
@@ -94,25 +97,26 @@ def study(
     keys = {key: value for key, value in keys.items() if value is not None}
     design = Design.read({"name": "study", **keys}) if file is None else read_design(Path(file), keys)
     agents = references.find_agents(design.published)
-    trials = trials_of(design, own)
+    trials = without_state(trials_of(design, own))
+    renaming([*{trial.method for trial in trials}, *map(references.label, agents)], None)
     require("matplotlib", "plot", "A study's report")
     usual_folder = Path("studies", slug(design.name) if file is None else Path(file).stem)
     ledger = Ledger(usual_folder if out is None else Path(out), design.evaluation_games)
     waiting = [trial for trial in trials if ledger.evaluation(trial) is None]
-    check_can_start(waiting)
+    check_can_start([trial for trial in waiting if not ledger.has_begun(trial)])
     note = open_progress(progress).note
     with contextlib.ExitStack() as cleanup:
         start, usable = _machines(waiting, address, cleanup)
         ledger.make()
+        report_folder(ledger.path)
         cleanup.enter_context(lock_folder(ledger.path, "study"))
         for trial in trials:
             ledger.take_up(trial)
-        notices = _older_code(trials, ledger)
-        for warning in [*notices, *(_foreseen(trials) if agents and waiting else [])]:
+        for warning in _foreseen(trials, agents) if waiting else []:
             note(f"Warning: {warning}")
         note(f"{len(waiting)} of {len(trials)} runs to do. Their logs are in {ledger.path / 'logs'}.")
         run_trials(waiting, ledger, partial(start, setup=ScriptSetup()), lambda: cores or usable(), note)
-        return write_report(results_of(design.name, trials, ledger, agents, notices), ledger.path)
+        return write_report(results_of(design.name, trials, ledger, agents), ledger.path)
 
 
 def _with_named_wrappers(settings: Any, own: OwnCode, method: str | None) -> Any:
@@ -152,23 +156,15 @@ def _machines(trials: list[Trial], address: str | None, cleanup: contextlib.Exit
     return RemoteTrial, cluster_cores
 
 
-def _older_code(trials: list[Trial], ledger: Ledger) -> list[str]:
-    methods = dict.fromkeys(trial.method for trial in trials if trial.code and ledger.has_older_code(trial))
-    return [
-        f"The code of {method} has changed since some of its runs began, and their scores are not those of the "
-        "present code. Rename the method, or choose another --out, to train it anew."
-        for method in methods
-    ]
-
-
-def _foreseen(trials: list[Trial]) -> list[str]:
-    """What will stand in the way of comparing with published agents, while there is time to change it."""
+def _foreseen(trials: list[Trial], agents: list[str]) -> list[str]:
+    """What will stand in the way of comparing scores, while there is time to change it."""
+    found = protocol_warnings((trial.game, trial.config.protocol) for trial in trials)
     protocols = [trial.config.protocol for trial in trials if trial.config.atari]
     steps = [trial.config.steps for trial in trials if trial.config.steps]
-    return references.objections([trial.game for trial in trials], protocols, steps)
+    return found + (references.objections([trial.game for trial in trials], protocols, steps) if agents else [])
 
 
-def results_of(title: str, trials: list[Trial], ledger: Ledger, agents: list[str], notices: list[str]) -> Results:
+def results_of(title: str, trials: list[Trial], ledger: Ledger, agents: list[str]) -> Results:
     runs = []
     for trial in trials:
         record = ledger.read(trial)
@@ -178,4 +174,4 @@ def results_of(title: str, trials: list[Trial], ledger: Ledger, agents: list[str
         else:
             runs.append(replace(result, failure=record.get("failure")))
     settings = {trial.method: described(trial.settings) for trial in trials}
-    return Results(title, runs, settings, {references.label(agent): agent for agent in agents}, notices)
+    return Results(title, runs, settings, {references.label(agent): agent for agent in agents})

@@ -1,9 +1,5 @@
 """The user's own environments, networks and algorithms in a study."""
 
-import ast
-import hashlib
-import inspect
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,12 +51,3 @@ class OwnCode:
             "wrappers": [self.find("wrapper", name, method) for name in config.wrappers],
         }
         return {role: each for role, each in code.items() if each}
-
-
-def fingerprint(code: Any) -> str | None:
-    """Of the source of functions or classes, apart from comments and layout. None if Python cannot show it."""
-    try:
-        tree = ast.parse("\n".join(textwrap.dedent(inspect.getsource(each)) for each in listed(code)))
-    except (OSError, TypeError, SyntaxError):
-        return None
-    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:16]

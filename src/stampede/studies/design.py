@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ import numpy as np
 
 from stampede.config.code import Code, find_code, names_code
 from stampede.config.files import check_format, flattened
+from stampede.config.identity import unchanged
 from stampede.config.layers import BUDGET, canonical_name
 from stampede.config.schema import Config
 from stampede.config.tables import merge, read_toml, tidy
@@ -24,9 +25,12 @@ from stampede.envs.process import borrowed_generators, check_can_be_sent
 from stampede.envs.task import Task
 from stampede.evaluation.suites import SUITES
 from stampede.runtimes import RUNTIMES
-from stampede.studies.code import OwnCode, fingerprint
+from stampede.studies.code import OwnCode
 from stampede.studies.schema import STUDY_FORMAT, Design, Method
+from stampede.training.api import kind_of_actions
+from stampede.training.hooks import Hooks
 from stampede.training.resolve import resolve, with_algorithm
+from stampede.training.unused import chosen_settings
 from stampede.util.errors import InputError
 from stampede.viz.labels import FILES
 
@@ -41,7 +45,7 @@ class Trial:
     settings: dict[str, Any]  # with `code`, all that `train` is given
     config: Config = field(compare=False)  # what they come to, apart from the seed
     code: dict[str, Any] = field(compare=False)  # the user's `env`, `wrappers`, `network` and `algorithm`
-    fingerprints: dict[str, str | None] = field(compare=False)  # of that code
+    identity: list[str] = field(compare=False)  # of that code
 
     @property
     def folder(self) -> str:
@@ -125,7 +129,7 @@ def _own_settings(method: Method, shared: dict[str, Any], point: dict[str, Any])
             if flattened(given).get(f"{table}.{key}", name) != name:
                 raise InputError(f"The method names its {table}, and so does the setting {table}.{key}. Keep one.")
             given = merge(given, {table: {key: name}})
-    return {"preset": method.preset or "fast", **given}
+    return {"preset": method.preset, **given} if method.preset else given
 
 
 def _variants(design: Design, runs_each: int) -> list[tuple[str, Method, dict[str, Any]]]:
@@ -160,12 +164,14 @@ def _loaded(code: Code | None, role: str) -> Any:
     return find_code(code, role) if isinstance(code, str) else code
 
 
-def load_code(trial: Trial) -> dict[str, Any]:
+def load_code(config: Config, code: dict[str, Any]) -> tuple[Task, Hooks]:
     """The functions and classes themselves, of which some may have been given by name."""
-    task = _task(trial.config, trial.code)
-    found = {role: _loaded(trial.code.get(role), role) for role in ("network", "algorithm")}
-    found |= {"env": task.factory, "wrappers": list(task.wrappers)}
-    return {role: found[role] for role in trial.code}
+    return _task(config, code), Hooks(*(_loaded(code.get(role), role) for role in ("network", "algorithm")))
+
+
+def identity_of(config: Config, code: dict[str, Any]) -> list[str]:
+    task, hooks = load_code(config, code)
+    return hooks.identity(task)
 
 
 def _trial(game: str, name: str, method: Method, given: dict[str, Any], workers: int, own: OwnCode) -> Trial:
@@ -175,14 +181,16 @@ def _trial(game: str, name: str, method: Method, given: dict[str, Any], workers:
     algorithm = _loaded(named, "algorithm")
     parent = parent_of(algorithm)
     config = resolve([{"env": game, "workers": 1}, given], parent)
-    workers = given.get("workers", workers if RUNTIMES[config.runtime].has_processes else 1)
-    config = with_algorithm(resolve([{"env": game}, given, {"workers": workers}], parent), algorithm)[0]
     code = own.to_play(config, method.name) | ({"algorithm": named} if named else {})
     check_can_be_sent(code, "Your code", "leave them out")
-    trial = Trial(
-        _task(config, code).name, name, 0, {**given, "env": game, "workers": config.workers}, config, code, {}
-    )
-    return replace(trial, fingerprints={role: fingerprint(each) for role, each in load_code(trial).items()})
+    identity = identity_of(config, code)
+    task = _task(config, code)
+    if "preset" not in given:
+        given = {"preset": "ppo-control" if kind_of_actions(task) else "fast", **given}
+        name = given["preset"] if name == "fast" else name
+    workers = given.get("workers", workers if RUNTIMES[config.runtime].has_processes else 1)
+    config = with_algorithm(resolve([{"env": game}, given, {"workers": workers}], parent), algorithm)[0]
+    return Trial(task.name, name, 0, {**given, "env": game, "workers": config.workers}, config, code, identity)
 
 
 def trials_of(design: Design, own: OwnCode | None = None) -> list[Trial]:
@@ -201,22 +209,38 @@ def trials_of(design: Design, own: OwnCode | None = None) -> list[Trial]:
     ]
 
 
+def _one_of_each(trials: Sequence[Trial]) -> Iterable[Trial]:
+    return {(trial.game, trial.method): trial for trial in trials}.values()
+
+
 def check_can_start(trials: Sequence[Trial]) -> None:
-    """What settings alone do not show: that the files exist, and each environment plays and own networks fit."""
+    """What settings alone do not show: that the files exist, and that each environment plays and suits its method."""
     from stampede.storage.policy import network_spec_for
+    from stampede.training.assembly import check_suits, with_mask_decided
 
     interfaces = {}
-    for trial in {(trial.game, trial.method): trial for trial in trials}.values():
+    for trial in _one_of_each(trials):
         config = trial.config
         settings = flattened(config.model_dump())
         with _naming(f"{trial.method} on {trial.game}"), borrowed_generators():
             for key in FILES:
                 if settings.get(key) and not os.path.exists(os.path.expanduser(settings[key])):
                     raise InputError(f"There is no '{settings[key]}', which the setting {key} names.")
-            task = _task(config, trial.code)
-            alike = task.name, repr(config.atari), config.protocol
+            task, hooks = load_code(config, trial.code)
+            alike = task.name, repr(config.atari), config.protocol, config.action_mask
             if alike not in interfaces:
-                interfaces[alike] = task.survey(np.random.SeedSequence(0))[0]
-            if "network" in trial.code:
-                network = _loaded(trial.code["network"], "network")
-                network_spec_for(interfaces[alike], config.network, "q", None, network, 0).initialised(0)
+                interfaces[alike] = with_mask_decided(config, task)[1].survey(np.random.SeedSequence(0))[0]
+            algorithm = with_algorithm(config, hooks.algorithm)[1]
+            check_suits(config, algorithm, interfaces[alike], hooks.network, chosen_settings(config, trial.settings))
+            if hooks.network:
+                network_spec_for(interfaces[alike], config.network, "q", None, hooks.network, 0).initialised(0)
+
+
+def without_state(trials: Sequence[Trial]) -> list[Trial]:
+    """Their identities, less the variables that change once their environments have played."""
+    identities = {}
+    for trial in _one_of_each([trial for trial in trials if trial.identity]):
+        with _naming(f"{trial.method} on {trial.game}"), borrowed_generators():
+            _task(trial.config, trial.code).survey(np.random.SeedSequence(0))
+        identities[trial.game, trial.method] = unchanged(trial.identity, identity_of(trial.config, trial.code))
+    return [replace(trial, identity=identities.get((trial.game, trial.method), [])) for trial in trials]

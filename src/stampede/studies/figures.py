@@ -18,7 +18,7 @@ from stampede.viz.curves import Curve, History, across_seeds, read_curve
 from stampede.viz.plots import MOST_PANELS, draw
 
 _POINTS = 50
-_THRESHOLDS = 101
+_THRESHOLDS = 201
 _MOST_METHODS = 100
 
 # Each kind of figure, and what it cannot do without.
@@ -62,8 +62,9 @@ class Figures:
         results = self._results
         count = len(results.shared_games)
         title = f"{count} game{'s' * (count > 1)}, protocol {results.protocol}"
-        if len(results.compared) > len(results.methods) and results.protocol != published.PROTOCOL:
+        if len(results.compared) > len(results.methods) and results.has_unlike_protocols(results.shared_games):
             title += f"; published agents under {published.PROTOCOL}"
+        title = "; ".join([title, *published.remarks([results.agents.get(each, "") for each in results.compared])])
         if len(results.methods) > _MOST_METHODS:
             return None
         if kind == "aggregate":
@@ -121,10 +122,12 @@ class Figures:
         results = self._results
         strata = {column: results.normalised(column, results.shared_games) for column in results.compared}
         scores = np.concatenate([stratum for each in strata.values() for stratum in each])
-        # A few games score hundreds of times the human's, and would leave no room for the rest.
-        low = min(np.percentile(scores, 5), 0)
-        high = max(min(scores.max(), 4 * np.percentile(scores, 75)), low + 0.01)
-        thresholds = np.linspace(low, high + 0.02 * (high - low), _THRESHOLDS)
+        low = min(scores.min(), 0)
+        high = max(scores.max(), low + 0.01)
+        # Just beyond the extremes, so that every curve runs from all runs down to none.
+        low, high = np.arcsinh([low, high])
+        margin = 0.02 * (high - low)
+        thresholds = np.sinh(np.linspace(low - margin, high + margin, _THRESHOLDS))
         return {
             column: Band(thresholds, performance_profile(each, thresholds), column in results.agents)
             for column, each in strata.items()

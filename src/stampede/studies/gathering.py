@@ -7,17 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stampede.config.atari import games_to_evaluate
+from stampede.config.identity import difference
 from stampede.evaluation import published as references
+from stampede.storage.checkpoints import Checkpoints
 from stampede.studies.code import Codes, OwnCode
+from stampede.studies.design import identity_of
 from stampede.studies.ledger import read_record, write_record
-from stampede.studies.report import PRINT_WIDTH, Study, check_holds_no_other_work, write_report
+from stampede.studies.report import PRINT_WIDTH, Study, report_folder, write_report
 from stampede.studies.results import Result, Results, described
-from stampede.studies.schema import Design
-from stampede.util.errors import InputError, require
+from stampede.studies.schema import EVALUATION_GAMES, Design
+from stampede.training.saved import check_saved
+from stampede.util.errors import InputError, explaining_os_errors, require
 from stampede.util.files import PathLike
 from stampede.util.progress import open_progress
 from stampede.viz.canvas import check_width, renaming
-from stampede.viz.labels import RunInfo, by_method, read_runs, study_record
+from stampede.viz.labels import RunInfo, as_scored, by_method, read_runs, study_record
 
 
 def _recorded(run: RunInfo, method: str, games: int | None) -> tuple[Result, bool]:
@@ -32,7 +37,25 @@ def _recorded(run: RunInfo, method: str, games: int | None) -> tuple[Result, boo
     steps = read_card(run.path).steps
     if record and record["steps"] == steps and games in (None, record["evaluation"]["games"]):
         return replace(result, steps=steps, evaluation=record["evaluation"]), False
-    return result, True
+    return result, _has_finished(run, steps)
+
+
+def _has_finished(run: RunInfo, steps: int) -> bool:
+    """Only a checkpoint knows whether the time was up, or the score was reached."""
+    config = run.config
+    if config.has_spent(steps, 0):
+        return True
+    checkpoints = Checkpoints(run.path)
+    newest = checkpoints.find(None) if config.seconds or config.until_score is not None else None
+    state = newest and check_saved(newest, checkpoints.load(newest))
+    return bool(state and (state["reached_score"] or config.has_spent(steps, state["seconds"])))
+
+
+def _own_code(run: RunInfo, own: OwnCode) -> dict[str, Any]:
+    code = own.to_play(run.config)
+    if change := difference(run.config.code, identity_of(run.config, code) if code else []):
+        raise InputError(f"'{run.path}' was trained with other code than this: {change}.")
+    return code
 
 
 def _scored(result: Result, games: int, code: dict[str, Any], folder: Path, note: Callable[[str], None]) -> Result:
@@ -59,6 +82,7 @@ def _description(runs: list[RunInfo]) -> str:
     return described(config.model_dump(include={"preset", "runtime", "workers", "algorithm"}))
 
 
+@explaining_os_errors()
 def report(
     runs: PathLike | Sequence[PathLike],
     out: PathLike,
@@ -73,7 +97,7 @@ def report(
     wrapper: Codes = (),
     progress: bool = True,
 ) -> Study:
-    """Write a study's report from any runs. Those whose settings differ only in seed and budget are one method.
+    """Write a study's report from any runs. Those that differ only in their seed are one method.
 
     Args:
         runs: run folders, or folders of them, such as a study's.
@@ -88,32 +112,30 @@ def report(
         wrapper: your wrappers again, likewise.
         progress: whether to report on standard error.
     """
-    asked = {"name": name, "games": "any", "evaluation_games": 10 if evaluation_games is None else evaluation_games}
-    games = Design.read(asked).evaluation_games
+    games = Design.read({"name": name, "games": "any", "evaluation_games": evaluation_games}).evaluation_games
     check_width(width)
     agents = {references.label(agent): agent for agent in references.find_agents(published)}
     require("matplotlib", "plot", "A report")
     folder = Path(out)
-    check_holds_no_other_work(folder)
-    methods = by_method(read_runs([Path(path) for path in ([runs] if isinstance(runs, str | os.PathLike) else runs)]))
+    report_folder(folder)
+    found = read_runs([Path(path) for path in ([runs] if isinstance(runs, str | os.PathLike) else runs)])
+    methods = by_method([as_scored(run) for run in found])
     renaming([*methods, *agents], labels)
     own = OwnCode(env=env, network=network, wrapper=wrapper)
     results = []
     unscored = []
     for method, group in methods.items():
         for run in group:
-            result, has_to_play = _recorded(run, method, evaluation_games and games)
+            result, has_to_play = _recorded(run, method, games)
             if has_to_play:
-                unscored.append((result, own.to_play(run.config)))
+                count = games or games_to_evaluate(run.config.atari, EVALUATION_GAMES)
+                unscored.append((result, count, _own_code(run, own)))
             else:
                 results.append(result)
     if unscored:
-        try:
-            (folder / "evaluations").mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot use '{folder}': {error.strerror}.") from None
+        (folder / "evaluations").mkdir(parents=True, exist_ok=True)
     note = open_progress(progress).note
-    results += [_scored(result, games, code, folder / "evaluations", note) for result, code in unscored]
+    results += [_scored(*each, folder / "evaluations", note) for each in unscored]
     settings = {method: _description(group) for method, group in methods.items()}
     results.sort(key=lambda result: result.game)
     return write_report(Results(name, results, settings, agents).relabelled(labels), folder, width)

@@ -4,13 +4,16 @@ import json
 from pathlib import Path
 from typing import Any
 
+from stampede.config.atari import games_to_evaluate
+from stampede.config.identity import difference
 from stampede.config.layers import BUDGET
+from stampede.storage import migrations
 from stampede.storage.archive import write_atomically
 from stampede.storage.folder import CONFIG
-from stampede.studies.design import Trial
-from stampede.studies.schema import STUDY_FORMAT
+from stampede.studies.design import Trial, load_code
+from stampede.studies.schema import EVALUATION_GAMES, STUDY_FORMAT
 from stampede.util.errors import InputError
-from stampede.viz.labels import study_record
+from stampede.viz.labels import read_run, study_record
 
 _SCORED = {"mean", "games", "truncated", "protocol", "actions", "training_frames"}
 
@@ -35,7 +38,7 @@ def write_record(file: Path, record: dict[str, Any]) -> None:
 
 
 class Ledger:
-    def __init__(self, path: Path, evaluation_games: int) -> None:
+    def __init__(self, path: Path, evaluation_games: int | None) -> None:
         self.path = path
         self.evaluation_games = evaluation_games
 
@@ -63,13 +66,11 @@ class Ledger:
         return read_record(self.record(trial))
 
     def write(self, trial: Trial, **outcome: Any) -> None:
-        """The record keeps the fingerprints of the code that trained the run's first checkpoint."""
-        has_trained = any(self.run(trial).glob("checkpoints/step-*"))
-        code = self.read(trial).get("code", trial.fingerprints) if has_trained else trial.fingerprints
-        write_record(self.record(trial), {"method": trial.method, "settings": trial.settings, "code": code, **outcome})
+        earlier = {key: value for key, value in self.read(trial).items() if key == "code"}
+        write_record(self.record(trial), {"method": trial.method, "settings": trial.settings, **earlier, **outcome})
 
     def take_up(self, trial: Trial) -> None:
-        """Refuse a run that began with other settings, and see that its record has the method's name."""
+        """Refuse a run that began with other settings or code, and see that its record has the method's name."""
         record = self.read(trial)
         earlier = record.get("settings", trial.settings)
         changed = [key for key in earlier | trial.settings if earlier.get(key) != trial.settings.get(key)]
@@ -78,14 +79,26 @@ class Ledger:
             raise InputError(
                 f"'{self.run(trial)}' was run with another {what}. Rename the method, or choose another --out."
             )
+        if trial.identity and self.has_begun(trial) and "failure" not in record:  # code that failed may be mended
+            self._check_same_code(trial, record)
         if self.has_begun(trial) and "method" not in record:
             self.write(trial, **record)
 
-    def has_older_code(self, trial: Trial) -> bool:
-        earlier = self.read(trial).get("code", {}) if any(self.run(trial).glob("checkpoints/step-*")) else {}
-        return any(now and earlier.get(role) not in (None, now) for role, now in trial.fingerprints.items())
+    def _check_same_code(self, trial: Trial, record: dict[str, Any]) -> None:
+        task, hooks = load_code(trial.config, trial.code)
+        stored = read_run(self.run(trial)).config.code
+        code = {"env": task.factory, "wrappers": task.wrappers, **hooks._asdict()}
+        if change := difference(stored, trial.identity) or migrations.changed_source(record, code):
+            place = self.run(trial) / CONFIG if stored else self.record(trial)
+            raise InputError(
+                f"'{self.run(trial)}' was run with other code: {change}. Rename the method, or choose another --out. "
+                f"To keep the run all the same, delete 'code' from '{place}'."
+            )
+
+    def games_for(self, trial: Trial) -> int:
+        return self.evaluation_games or games_to_evaluate(trial.config.atari, EVALUATION_GAMES)
 
     def evaluation(self, trial: Trial) -> dict[str, Any] | None:
         evaluation: dict[str, Any] | None = self.read(trial).get("evaluation")
-        is_current = evaluation and evaluation["games"] == self.evaluation_games
+        is_current = evaluation and evaluation["games"] == self.games_for(trial)
         return evaluation if is_current and self.has_begun(trial) else None

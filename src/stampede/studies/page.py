@@ -169,6 +169,7 @@ def _introduction(results: Results) -> list[str]:
             f"Published scores are from {published.CREDIT}, at equal steps. Each is the mean score of five seeds' "
             "training games, which include exploration, and counts as a single run."
         )
+    paragraphs += [f"{remark}." for remark in published.remarks(results.agents.values())]
     return [_paragraph(text) for text in paragraphs]
 
 

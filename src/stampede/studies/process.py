@@ -31,7 +31,7 @@ def _finish(trial: Trial, ledger: Ledger) -> None:
         if ended.stopped_by == "signal":
             return
     playing = {role: each for role, each in code.items() if role != "algorithm"}
-    evaluation = evaluate(run, ledger.evaluation_games, seed=trial.seed, **playing)
+    evaluation = evaluate(run, ledger.games_for(trial), seed=trial.seed, **playing)
     ledger.write(trial, steps=read_card(run).steps, evaluation=evaluation.as_dict())
 
 
@@ -51,7 +51,7 @@ def _serve(connection: Any, log: Path, job: bytes) -> None:
     trial, ledger, setup = pickle.loads(job)
     try:
         setup.put_in_place()
-        load_code(trial)
+        load_code(trial.config, trial.code)
         setup.put_in_place()  # in the modules that this has imported
         _finish(trial, ledger)
     except (InputError, TrainingError) as error:

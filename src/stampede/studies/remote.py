@@ -40,7 +40,7 @@ class _Host(Files):
         if os.path.isdir(folder):
             os.chdir(folder)
 
-    def start(self, job: bytes, evaluation_games: int) -> None:
+    def start(self, job: bytes, evaluation_games: int | None) -> None:
         trial, setup = pickle.loads(job)
         self._process = TrialProcess(trial, Ledger(self._study, evaluation_games), setup)
 

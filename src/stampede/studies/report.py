@@ -11,6 +11,7 @@ import numpy as np
 from stampede.evaluation.statistics import Estimate
 from stampede.storage.logs import Table
 from stampede.studies.figures import KINDS, Figures
+from stampede.studies.files import REPORT, ReportFolder
 from stampede.studies.latex import latex_table
 from stampede.studies.page import page
 from stampede.studies.results import Result, Results
@@ -18,7 +19,6 @@ from stampede.util.errors import InputError
 from stampede.util.files import PathLike, writing
 from stampede.viz.canvas import SUFFIXES, Target, check_width
 
-REPORT = "report.html"
 PRINT_WIDTH = 5.5
 
 _RESULTS = "results.csv"
@@ -96,7 +96,8 @@ class Study:
         """Return the results as a LaTeX table, and write it to the .tex file `out` if there is one."""
         table = latex_table(self._results.relabelled(labels))
         if out is not None:
-            _write_text(Path(out), ".tex", table)
+            with writing(Path(out), (".tex",)) as partial:
+                partial.write_text(table, encoding="utf-8", errors="replace")
         return table
 
     def as_dict(self) -> dict[str, Any]:
@@ -107,11 +108,6 @@ class Study:
         return "\n".join([*lines, f"{self.done} of {self.runs} runs are done. The report is {self.report}"])
 
 
-def _write_text(path: Path, suffix: str, text: str) -> None:
-    with writing(path, (suffix,)) as partial:
-        partial.write_text(text, encoding="utf-8", errors="replace")
-
-
 def _row(run: Result) -> dict[str, Any]:
     row = {"game": run.game, "method": run.method, "seed": run.seed, "status": run.status}
     if run.evaluation:
@@ -120,28 +116,27 @@ def _row(run: Result) -> dict[str, Any]:
     return row
 
 
-def check_holds_no_other_work(folder: Path) -> None:
-    """An earlier report may be replaced, but not the user's own files of the same names."""
-    for name in _RESULTS, _TABLE, _SCORES, *_FIGURES.values():
-        if (folder / name).exists() and not (folder / REPORT).exists():
-            raise InputError(f"The report would replace '{folder / name}'. Choose another --out.")
+def report_folder(path: Path) -> ReportFolder:
+    return ReportFolder(path, [REPORT, _RESULTS, _TABLE, _SCORES, *_FIGURES.values()])
 
 
 def write_report(results: Results, folder: Path, width: float = PRINT_WIDTH) -> Study:
     figures = Figures(results)
-    _write_text(folder / REPORT, ".html", page(results, figures))
-    with writing(folder / _RESULTS, (".csv",)) as partial, contextlib.closing(Table(partial, _COLUMNS)) as table:
+    files = report_folder(folder)
+    for name, text in (REPORT, page(results, figures)), (_TABLE, latex_table(results)):
+        with files.writing(name) as partial:
+            partial.write_text(text, encoding="utf-8", errors="replace")
+    with files.writing(_RESULTS) as partial, contextlib.closing(Table(partial, _COLUMNS)) as table:
         table.add(*map(_row, sorted(results.runs, key=lambda run: (run.game, run.method, run.seed))))
-    _write_text(folder / _TABLE, ".tex", latex_table(results))
-    with writing(folder / _SCORES, (".npz",)) as partial:
+    with files.writing(_SCORES) as partial:
         raw, normalised = ([results.matrix(method, each) for method in results.methods] for each in (False, True))
         np.savez(partial, methods=results.methods, games=results.games, raw=raw, human_normalised=normalised)
     for kind, name in _FIGURES.items():
         if draw := figures.drawer(kind):
-            with writing(folder / name, SUFFIXES) as partial:
+            with files.writing(name) as partial:
                 draw(Target(partial, "pdf", width))
         else:
-            (folder / name).unlink(missing_ok=True)  # an earlier report's
+            files.remove(name)  # an earlier report's
     statuses = [run.status for run in results.runs]
     counts = len(statuses), statuses.count("done"), statuses.count("failed")
     return Study(str(folder), str(folder / REPORT), *counts, [*results.warnings, *figures.warnings], results)

@@ -5,13 +5,14 @@ import csv
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from stampede.config.atari import are_unlike
 from stampede.config.files import flattened
 from stampede.config.schema import Config
 from stampede.evaluation import published, statistics
@@ -80,7 +81,9 @@ class Results:
     runs: list[Result]
     settings: dict[str, str]  # a description of each method, in the order in which they are shown
     agents: dict[str, str]  # the published ones, by label
-    notices: list[str] = field(default_factory=list)  # warnings that the scores do not show
+
+    def __post_init__(self) -> None:
+        renaming(self.columns, None)
 
     def relabelled(self, labels: Mapping[str, str] | None) -> "Results":
         if not labels:
@@ -129,6 +132,21 @@ class Results:
             return np.array([run.score for run in self.cells.get((game, column), [])], float)
         score = published.score_at(self.agents[column], game, self.steps.get(game, 0))
         return np.array([] if score is None else [score])
+
+    def has_unlike_protocols(self, games: list[str]) -> bool:
+        """Whether the scores on any of these games, published ones included, were made under different rules."""
+        protocols = defaultdict(set)
+        for run in self.runs:
+            protocols[run.game].add(run.protocol)
+        for game in games:
+            if any(len(self.scores(game, label)) for label in self.agents):
+                protocols[game].add(published.PROTOCOL)
+        return any(are_unlike(protocols[game]) for game in games)
+
+    def can_be_ranked(self, games: list[str]) -> bool:
+        """A method that lost its worst seeds would look better than it is."""
+        is_whole = all(run.evaluation for run in self.runs if run.game in games)
+        return is_whole and not self.has_unlike_protocols(games)
 
     def normalised(self, column: str, games: list[str]) -> list[np.ndarray]:
         return [human_normalised(game, self.scores(game, column)) for game in games]
@@ -209,7 +227,7 @@ class Results:
     @cached_property
     def warnings(self) -> list[str]:
         done = [run for run in self.runs if run.evaluation]
-        found = [*self.notices, *protocol_warnings((run.game, run.protocol) for run in done)]
+        found = protocol_warnings((run.game, run.protocol) for run in done)
         lengths = defaultdict(list)
         for run in done:
             if self.agents or not run.is_timed:
@@ -226,6 +244,6 @@ class Results:
             protocols = [run.protocol for run in self.runs if run.is_atari]
             found += published.objections(self.games, protocols, list(self.steps.values()))
         if unfinished := sum(run.status == "unfinished" for run in self.runs):
-            found.append(f"{unfinished} of {len(self.runs)} runs are unfinished. Run the study again to go on.")
+            found.append(f"{unfinished} of {len(self.runs)} runs are unfinished. Run the study again, or resume them.")
         failed = [run for run in self.runs if run.status == "failed"]
         return found + [f"{run.method} on {run.game}, seed {run.seed}, failed: {run.failure}" for run in failed]

@@ -9,6 +9,7 @@ from stampede.config.base import Count, Integer, Positive, Section
 from stampede.config.tables import tidy
 
 STUDY_FORMAT = 1
+EVALUATION_GAMES = 10
 
 _Listed = BeforeValidator(lambda value: list(value) if isinstance(value, list | tuple) else [value])
 _Tidied = BeforeValidator(lambda value: tidy(value) if isinstance(value, Mapping) else value)
@@ -43,7 +44,7 @@ class Design(Section):
     games: Annotated[list[_Name], _Listed] = Field(min_length=1)
     """Atari games, Gymnasium ids, or the suites `atari-3`, `atari-3-val`, `atari-5`, `atari-100k` and `atari-57`."""
     presets: Annotated[list[_Name], _Listed] = Field(default=[])
-    """Each is a method under its own name. With no `methods` either, the study is of `fast`."""
+    """Each is a method under its own name. With no `methods` either, the study is of the preset that `train` picks."""
     methods: Annotated[list[Annotated[Method, _Tidied]], _Listed] = Field(default=[])
     """Tables with a `name`, and any of `preset`, `algorithm`, `network`, `settings` and `grid`."""
     seeds: Annotated[list[_Seed], BeforeValidator(_seeds)] = Field(default=[1, 2, 3], min_length=1)
@@ -58,8 +59,8 @@ class Design(Section):
     """For every run, as for `train`."""
     workers: Integer = Field(default=1, ge=1, le=1024)
     """Processes in each run. As many runs go at once as the cores allow."""
-    evaluation_games: Integer = Field(default=10, ge=1, le=100_000)
-    """Games that each run's last policy plays for the report."""
+    evaluation_games: Integer | None = Field(default=None, ge=1, le=100_000)
+    """Games that each run's last policy plays for the report; 10 by default, or 100 under `atari100k`."""
     published: Annotated[list[_Name], _Listed] = Field(default=[])
     """Agents to show beside yours, from `dqn`, `c51`, `rainbow` and `iqn`."""
     settings: Annotated[dict[str, Any], _Tidied] = Field(default={})

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from stampede.config.code import Code, find_code, name_of, names_code, wrappers_again, wrappers_given
-from stampede.config.files import read_config_file
-from stampede.config.games import find_game
+from stampede.config.files import is_written_by_a_run, read_config_file
+from stampede.config.identity import difference
 from stampede.config.schema import Config
-from stampede.config.tables import tidy
+from stampede.config.tables import merge, tidy
 from stampede.config.variant import short_name
 from stampede.envs.process import borrowed_generators
 from stampede.envs.task import Factory, Task, choose_task, describe
@@ -25,7 +25,9 @@ from stampede.training.resolve import resolve, resolve_resumed
 from stampede.training.result import Run
 from stampede.training.saved import check_saved
 from stampede.training.session import Resumption, run_session
-from stampede.util.errors import InputError
+from stampede.training.starting import inherited
+from stampede.training.unused import chosen_settings
+from stampede.util.errors import InputError, explaining_os_errors
 from stampede.util.files import PathLike
 from stampede.util.progress import open_progress
 
@@ -42,6 +44,7 @@ def _given(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
+@explaining_os_errors()
 def train(
     env: str | Factory | None = None,
     *,
@@ -122,7 +125,7 @@ def train(
         flags |= _given(preset=_usual_preset(init, algorithm, parent))
     resolved = resolve([from_file, flags, overrides], parent)
     if resolved.transfer.policy:
-        resolved = resolve([_inherited(resolved), from_file, flags, overrides], parent)
+        resolved = resolve([from_file, flags, overrides], parent, inherited(resolved))
     resolved = _with_whole_paths(resolved)
     if names_code(resolved.env) and env is None and "env" not in overrides:
         raise InputError(
@@ -132,18 +135,20 @@ def train(
     task = Task.find(resolved.env, resolved.atari, env if callable(env) else None)
     task = task.varied(resolved.env_kwargs, wrappers_again(resolved.wrappers, wrappers))
     reporter = open_progress(progress)
-    if not has_preset and init is None and parent != "dqn" and (kind := _kind_of_actions(task)):
+    if not has_preset and init is None and parent != "dqn" and (kind := kind_of_actions(task)):
         resolved = _with_whole_paths(resolve([from_file, flags | {"preset": "ppo-control"}, overrides], parent))
         reporter.note(f"'{task.name}' has {kind} actions, so the preset is ppo-control.")
     folder = None if out is None else Path(out)
     if folder is not None:
         check_is_free(folder)
     hooks = Hooks.of(resolved, network, algorithm, callback)
+    # A run's own config lists every setting, whether it used it or not.
+    chosen = chosen_settings(resolved, merge({} if is_written_by_a_run(from_file) else from_file, overrides))
     with borrowed_generators():
-        return run_session(resolved, task, folder, hooks, address, reporter, started_at)
+        return run_session(resolved, task, folder, hooks, address, reporter, started_at, chosen)
 
 
-def _kind_of_actions(task: Task) -> str | None:
+def kind_of_actions(task: Task) -> str | None:
     """None if an action is one choice."""
     if task.atari is not None:
         return None
@@ -166,24 +171,6 @@ def _usual_preset(init: PathLike | None, algorithm: Code | None, parent: str | N
     return read_card(init).preset
 
 
-def _inherited(config: Config) -> dict[str, Any]:
-    """The settings that the initial policy brings, beneath the user's."""
-    from stampede.storage.policy import read_card
-
-    card = read_card(config.transfer.policy)
-    trained_on = card.interface
-    layer: dict[str, Any] = {}
-    if config.preset == card.preset == "fast":  # whose network may change between releases
-        layer["network"] = card.network.model_dump(exclude={"module", "path"})
-    game = find_game(config.env)
-    if game and trained_on.atari:
-        kept = {"observation", "mode", "difficulty"} if game.rom == trained_on.name else {"observation"}
-        layer["atari"] = trained_on.atari.model_dump(include=kept, exclude_defaults=True)
-    elif game is None and config.env.lower() == trained_on.name.lower():
-        layer["env_kwargs"] = trained_on.env_kwargs
-    return layer
-
-
 def _with_whole_paths(config: Config, stored_in: Path | None = None) -> Config:
     """So that the run resumes from any folder."""
     for table, key in _STORED_PATHS.items():
@@ -200,6 +187,7 @@ def _with_whole_paths(config: Config, stored_in: Path | None = None) -> Config:
     return config
 
 
+@explaining_os_errors()
 def resume(
     run: PathLike,
     *,
@@ -252,23 +240,39 @@ def resume(
         config = _with_whole_paths(config, stored_in=path / CONFIG)
         task = choose_task(config.env, config.atari, env)
         task = task.varied(config.env_kwargs, wrappers_again(config.wrappers, wrappers))
-        _check_same_wrappers(config.wrappers, task.wrapper_names)
         hooks = Hooks.of(config, network, algorithm, callback)
+        _check_same_names(config, task, hooks)
+        reporter = open_progress(progress)
+        if state is not None and (change := difference(config.code, hooks.identity(task))):
+            if state["workers"]:  # or else an error stopped the run, and the code had to be mended
+                raise InputError(
+                    f"This is not the code that the run began with: {change}. Start a new run with --init or, to go "
+                    f"on all the same, delete the setting 'code' from '{path / CONFIG}'."
+                )
+            reporter.note(f"Since the error that stopped the run, {change}.")
         if state is not None:
             _check_has_budget(config, state["tally"]["steps"], state["seconds"], state["reached_score"] and not budget)
         resumption = Resumption(folder, chosen, state)
         with borrowed_generators():
-            return run_session(config, task, resumption, hooks, address, open_progress(progress), started_at)
+            return run_session(config, task, resumption, hooks, address, reporter, started_at)
 
 
-def _check_same_wrappers(stored: Sequence[str], given: Sequence[str]) -> None:
-    before, now = (", ".join(map(short_name, names)) or "none" for names in (stored, given))
-    if before != now:
-        raise InputError(f"The run's wrappers are {before}, not {now}. To change them, start a new run with --init.")
+def _check_same_names(config: Config, task: Task, hooks: Hooks) -> None:
+    names = {"wrappers are": (config.wrappers, task.wrapper_names)}
+    if task.atari is None and not task.own_code:  # whose identity says more than its name
+        names["environment is"] = [config.env], [task.name]
+    if hooks.network:
+        names["network is"] = [config.network.module], [name_of(hooks.network)]
+    if hooks.algorithm:
+        names["algorithm is"] = [config.algorithm["name"]], [name_of(hooks.algorithm)]
+    for role, both in names.items():
+        before, now = (", ".join(map(short_name, each)) or "none" for each in both)
+        if before.lower() != now.lower():
+            raise InputError(f"The run's {role} {before}, not {now}. To change that, start a new run with --init.")
 
 
 def _check_has_budget(config: Config, steps: int, seconds: float, reached_score: bool) -> None:
-    if reached_score or steps >= (config.steps or steps + 1) or seconds >= (config.seconds or seconds + 1):
+    if reached_score or config.has_spent(steps, seconds):
         raise BudgetSpentError(
             f"The run has already spent that budget: it stands at {steps:,} steps and {seconds:.0f} s. "
             "Give a larger total with --steps, or further time with --seconds."

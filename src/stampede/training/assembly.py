@@ -1,7 +1,7 @@
 """Checks a config against its environment, algorithm and machine, and plans the run."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,9 @@ import numpy as np
 from stampede.algorithms.base import Algorithm, TargetSettings
 from stampede.algorithms.modules import initial_module_weights
 from stampede.config.code import Code
+from stampede.config.files import check_can_be_stored
+from stampede.config.identity import unchanged
+from stampede.config.network import Network as NetworkSettings
 from stampede.config.schema import Config
 from stampede.demos.keys import hold_keys
 from stampede.demos.loading import load_demos
@@ -30,6 +33,7 @@ from stampede.storage.policy import Policy, load_policy, network_spec_for, playe
 from stampede.training import notices
 from stampede.training.hooks import Hooks
 from stampede.training.resolve import with_algorithm
+from stampede.training.unused import check_all_used
 from stampede.util.errors import InputError
 
 _NORMALISING_STEPS = 2000
@@ -69,6 +73,14 @@ def _guide(path: str, config: Config, interface: EnvSpec, module: Code | None) -
     return network
 
 
+def _with_plain_padding(settings: NetworkSettings, interface: EnvSpec) -> NetworkSettings:
+    """Where `cover` adds nothing it is `valid`, and a network has one description."""
+    if settings.padding != "cover":
+        return settings
+    layers = [] if settings.module else network_spec_for(interface, settings, "q").geometries()
+    return settings if any(any(layer.padding) for layer in layers) else settings.changed(padding="valid")
+
+
 def open_initial(
     config: Config, interface: EnvSpec, reference: np.ndarray, module: Code | None
 ) -> tuple[Network, np.ndarray]:
@@ -77,10 +89,12 @@ def open_initial(
     if policy.card.network.normalize != config.network.normalize:
         wanted = str(policy.card.network.normalize).lower()
         raise InputError(f"'{config.transfer.policy}' was made with network.normalize={wanted}. Set the same.")
-    for key in "input", "padding", "still_weight", "threshold":
-        stored = getattr(policy.card.network, key)
+    keys = ["input", "padding", "still_weight", "threshold"] * isinstance(policy.network.trunk, SparseTrunk)
+    keys += ["value_limit"] * bool(policy.card.network.atoms and config.transfer.depth == "all")
+    for key in keys:
+        stored = getattr(_with_plain_padding(policy.card.network, interface), key)
         wanted = getattr(config.network, key)
-        if stored != wanted and isinstance(policy.network.trunk, SparseTrunk):
+        if stored != wanted:
             raise InputError(
                 f"'{config.transfer.policy}' was made with network.{key}={stored}, and this run has {wanted}. "
                 f"Use its preset, {policy.card.preset}, or pre-train with --preset {config.preset}."
@@ -107,12 +121,20 @@ def _first_bookmark(config: Config, task: Task, saved: dict[str, Any] | None) ->
     return stored if stored.size else fresh
 
 
-def _with_stored_encoding(config: Config, task: Task, saved: dict[str, Any] | None) -> Task:
-    """Stored weights go on reading observations as they learned to."""
+def _stored_interface(config: Config, saved: dict[str, Any] | None) -> EnvSpec | None:
     if saved is not None:
-        return replace(task, encoding=EnvSpec.read(saved["interface"], "checkpoint.interface.").encoding)
+        return EnvSpec.read(saved["interface"], "checkpoint.interface.")
     path = config.transfer.policy or config.adviser.policy or (config.refresher and config.refresher.teacher)
-    return replace(task, encoding=read_card(path).interface.encoding) if path and task.atari is None else task
+    return read_card(path).interface if path else None
+
+
+def with_mask_decided(config: Config, task: Task, is_new: bool = True) -> tuple[Config, Task]:
+    offers_mask = task.first_look(is_new)
+    if config.action_mask != "auto":
+        return config, replace(task, action_mask=bool(config.action_mask))
+    if offers_mask and task.atari:
+        raise InputError("The wrappers offer an action mask, and Atari runs take none. Use atari.action_subset.")
+    return config.changed(action_mask=offers_mask), replace(task, action_mask=offers_mask or None)
 
 
 def _check_reaches_workers(config: Config, task: Task, hooks: Hooks) -> None:
@@ -127,6 +149,14 @@ def _check_reaches_workers(config: Config, task: Task, hooks: Hooks) -> None:
             check_can_be_sent(value, f"The {kind}'s code", "use the local runtime")
 
 
+def check_suits(
+    config: Config, algorithm: type[Algorithm], interface: EnvSpec, module: Any, chosen: Collection[str]
+) -> None:
+    _check_actions(config, algorithm, interface)
+    spec = network_spec_for(interface, config.network, algorithm.head, None, module)
+    check_all_used(chosen, config, algorithm, spec)
+
+
 def _check_actions(config: Config, algorithm: type[Algorithm], interface: EnvSpec) -> None:
     if interface.action_space is None:
         return
@@ -137,18 +167,15 @@ def _check_actions(config: Config, algorithm: type[Algorithm], interface: EnvSpe
         raise InputError(f"{has}, and self-imitation and advice pick one of a list. Try --preset ppo-control.")
 
 
-def _moments(config: Config, task: Task, interface: EnvSpec, saved: dict[str, Any] | None) -> list[Any]:
+def _moments(config: Config, task: Task, interface: EnvSpec, stored: EnvSpec | None) -> dict[str, Any]:
     """They never change, so that every worker, the replay and a stored policy mean the same by an input."""
     if len(interface.encoding.shape) > 1 or interface.encoding.is_bytes:
         raise InputError("network.normalize is for vectors of numbers. Images and bytes are scaled already.")
-    stored = EnvSpec.read(saved["interface"]).moments if saved else []
-    if config.transfer.policy and not saved:
-        stored = read_card(config.transfer.policy).interface.moments
-    if stored:
-        return stored
+    if stored and stored.moments:
+        return {"moments": stored.moments, "clips_inputs": stored.clips_inputs}
     inputs = task.survey(np.random.SeedSequence(config.seed), _NORMALISING_STEPS)[1][:, : interface.encoding.shape[0]]
     spreads = inputs.std(0, np.float64)
-    return list(zip(inputs.mean(0, np.float64).tolist(), np.where(spreads > 1e-6, spreads, 1).tolist(), strict=True))
+    return {"moments": np.stack([inputs.mean(0, np.float64), np.where(spreads > 1e-6, spreads, 1)], 1).tolist()}
 
 
 def _demos(
@@ -168,22 +195,28 @@ def assemble(
     saved: dict[str, Any] | None,
     note: Callable[[str], None] = lambda text: None,
     hooks: Hooks = Hooks(),  # noqa: B008
+    chosen: Collection[str] = (),
 ) -> SharedState:
+    """Each of the `chosen` settings must have an effect."""
+    code = hooks.identity(task)
+    stored = _stored_interface(config, saved)
+    config, task = with_mask_decided(config, task.as_stored(stored) if stored else task, is_new=saved is None)
     config, algorithm, settings = with_algorithm(config, hooks.algorithm)
     if config.evaluation.clip != "none" and not config.evaluation.every:
         raise InputError("Clips are made at each evaluation. Add, for one, --set evaluation.every=100k.")
     check_can_write(f".{config.evaluation.clip}")
     _check_reaches_workers(config, task, hooks)
-    task = replace(_with_stored_encoding(config, task, saved), action_mask=config.action_mask)
     seed_generators(np.random.SeedSequence(config.seed))
     interface, frames = task.survey(np.random.SeedSequence(config.seed))
-    _check_actions(config, algorithm, interface)
+    check_suits(config, algorithm, interface, hooks.network, chosen)
+    config = config.changed(network=_with_plain_padding(config.network, interface))
     if config.network.normalize:
-        interface = interface.changed(moments=_moments(config, task, interface, saved))
+        copied = stored if saved or config.transfer.policy else None
+        interface = interface.changed(**_moments(config, task, interface, copied))
     reference = median_image(frames) if interface.encoding.is_bytes else np.zeros_like(frames[0])
     source = None
-    if saved is not None:
-        EnvSpec.read(saved["interface"], "checkpoint.interface.").check_matches(interface)
+    if saved and stored:
+        stored.check_matches(interface)
         if (saved["reference"].shape, saved["reference"].dtype) != (reference.shape, reference.dtype):
             raise InputError("The checkpoint is damaged: its background does not fit its environment.")
         reference = saved["reference"]
@@ -202,6 +235,9 @@ def assemble(
         target = TargetNetwork(settings.target_every, settings.target_unit, config.warmup, settings.target_span)
         slow_copies.append(target)
     layout = interface.frame_format(reference)
+    weights = [initial.weights.numpy(), initial_module_weights(algorithm, settings, config, network_spec, layout)]
+    config = config.changed(code=unchanged(code, hooks.identity(task)))
+    check_can_be_stored(config)
     spec = RunSpec(
         config=config,
         task=task,
@@ -218,10 +254,8 @@ def assemble(
         first_bookmark=_first_bookmark(config, task, saved),
         first_step=saved["tally"]["steps"] if saved else 0,
     )
-    weights = [initial.weights.numpy(), initial_module_weights(algorithm, settings, config, network_spec, layout)]
     shared = allocate(spec, RUNTIMES[config.runtime].place(config), np.concatenate(weights))
     told = [] if saved else notices.about_inputs(spec, initial.network)
-    told += notices.about_unused(config, algorithm.replays_demos) if config.demos.path else []
     for text in told + interface.caveats + notices.about_learning(spec, len(shared.placement.learners)):
         note(text)
     return shared

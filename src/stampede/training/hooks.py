@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from stampede.config.code import Code, named_again
+from stampede.config.identity import identity
 from stampede.config.schema import Config
+from stampede.envs.task import Task
 from stampede.training.row import Row
 from stampede.util.errors import InputError
 
@@ -15,6 +17,10 @@ class Hooks(NamedTuple):
     network: Callable[..., Any] | None = None
     algorithm: Any = None
     callback: Callback | None = None
+
+    def identity(self, task: Task) -> list[str]:
+        code = {"env": task.own_code, "wrappers": task.wrappers, "network": self.network, "algorithm": self.algorithm}
+        return identity(code)
 
     @classmethod
     def of(cls, config: Config, network: Code | None, algorithm: Code | None, callback: Callback | None) -> "Hooks":

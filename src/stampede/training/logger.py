@@ -256,6 +256,7 @@ class RunLogger:
             selection=Selection(actions=self._config.evaluation.actions, epsilon=self._config.evaluation.epsilon),
             preset=self._config.preset,
             steps=steps,
+            earlier_steps=self._config.transfer.steps,
             score=score,
         )
 

@@ -1,8 +1,6 @@
 """What a run says before it starts: how it reads its observations, and why it may learn nothing."""
 
 from stampede.algorithms.shuffled import ShuffledSettings
-from stampede.config.guidance import Demonstrating
-from stampede.config.schema import Config
 from stampede.config.variant import short_name
 from stampede.envs.spaces import Encoding
 from stampede.networks.geometry import visible_size
@@ -10,8 +8,6 @@ from stampede.networks.network import Network
 from stampede.networks.trunks import ConvolutionalTrunk
 from stampede.runtimes.state import RunSpec
 from stampede.storage.policy import read_card
-
-_HARMLESS_MARGIN = 0.05  # of an image's height or width; the `nips` trunk drops that much of 80 pixels
 
 
 def _holds_image(encoding: Encoding) -> bool:
@@ -46,11 +42,11 @@ def _unseen_margins(network: Network) -> list[str]:
     height = layers[0].height
     width = layers[0].width
     rows, columns = visible_size(layers)
-    if max((height - rows) / height, (width - columns) / width) <= _HARMLESS_MARGIN:
+    if (rows, columns) == (height, width):
         return []
     return [
         f"The network sees only the top left {rows} x {columns} of {height} x {width} pixels, because the strides of "
-        "its convolutions do not fit. Set network.padding=same to see them all."
+        "its convolutions do not fit. Set network.padding=cover to see them all."
     ]
 
 
@@ -65,15 +61,6 @@ def about_inputs(spec: RunSpec, network: Network) -> list[str]:
                 f"'{config.transfer.policy}' was trained under {before.protocol}, and this run has no wrappers."
             )
     return found
-
-
-def about_unused(config: Config, replays_demos: bool) -> list[str]:
-    """Name the `demos` settings that were changed, but belong to the other kind of algorithm."""
-    unused = Demonstrating.FOR_POLICY_GRADIENTS if replays_demos else Demonstrating.FOR_DQN
-    usual = Demonstrating()
-    changed = [f"demos.{name}" for name in unused if getattr(config.demos, name) != getattr(usual, name)]
-    owner = "a policy gradient" if replays_demos else "DQN"
-    return [f"This run ignores {', '.join(changed)}, which only {owner} uses."] if changed else []
 
 
 def about_learning(spec: RunSpec, learners: int) -> list[str]:

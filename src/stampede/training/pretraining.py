@@ -23,7 +23,7 @@ from stampede.ops.returns import Bellman
 from stampede.storage.policy import PolicyCard, network_spec_for, save_policy
 from stampede.training.fitting import Fitting
 from stampede.training.resolve import resolve, with_algorithm
-from stampede.util.errors import InputError
+from stampede.util.errors import InputError, explaining_os_errors
 from stampede.util.files import PathLike
 from stampede.util.progress import COMPILING, open_progress
 from stampede.util.signals import StopSignals
@@ -87,6 +87,7 @@ def _check_is_new(path: Path) -> None:
         raise InputError(f"Cannot write '{path}': {error.strerror}.") from None
 
 
+@explaining_os_errors()
 def pretrain(
     demos: PathLike,
     out: PathLike,

@@ -6,6 +6,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from stampede.config.atari import ATARI_100K_STEPS
 from stampede.config.files import check_format, check_is_whole
 from stampede.config.layers import BUDGET, merge_layers
 from stampede.config.schema import CONFIG_FORMAT, Config, Replay
@@ -13,14 +14,16 @@ from stampede.runtimes import RUNTIMES
 from stampede.util.errors import InputError
 
 
-def resolve(layers: Sequence[Mapping[str, Any]], parent: str | None = None) -> Config:
-    values = merge_layers(layers, parent)
+def resolve(
+    layers: Sequence[Mapping[str, Any]], parent: str | None = None, inherited: Mapping[str, Any] | None = None
+) -> Config:
+    values = merge_layers(layers, parent, inherited)
     check_format(values.get("format", CONFIG_FORMAT), CONFIG_FORMAT, "The config")
     config = Config.read(values)
     workers = config.workers if "workers" in values else RUNTIMES[config.runtime].usual_workers()
     horizon = max(config.horizon, config.steps or 0)
     actors = max(config.actors, config.min_actors_per_worker * workers)
-    return _checked(config.changed(workers=workers, horizon=horizon, actors=actors))
+    return _checked(config.changed(workers=workers, horizon=horizon, actors=actors, code=[]), has_new_budget=True)
 
 
 def resolve_resumed(stored: Mapping[str, Any], given: Mapping[str, Any], elapsed: float) -> Config:
@@ -34,11 +37,18 @@ def resolve_resumed(stored: Mapping[str, Any], given: Mapping[str, Any], elapsed
         raise InputError("A run cannot move to or from the batched runtime. Start a new one from it with --init.")
     workers = config.workers if runtime is before or "workers" in given else runtime.usual_workers()
     seconds = elapsed + (config.seconds or 0) if "seconds" in given else config.seconds
-    return _checked(config.changed(workers=workers, seconds=seconds))
+    return _checked(config.changed(workers=workers, seconds=seconds), not given.keys().isdisjoint(BUDGET))
 
 
-def _checked(config: Config) -> Config:
+def _checked(config: Config, has_new_budget: bool) -> Config:
     RUNTIMES[config.runtime].check(config)
+    if has_new_budget and config.atari and config.atari.protocol == "atari100k":
+        config = config.changed(steps=config.steps or ATARI_100K_STEPS)
+        if not config.has_exact_budget:
+            raise InputError(
+                f"The protocol atari100k allows {ATARI_100K_STEPS:,} steps at most, on one machine and without LiDER's "
+                "refresher. The protocol classic has the same rules of play, and no such limit."
+            )
     # A run whose learning rate falls to zero would otherwise wait for ever for its score.
     return config.changed(steps=config.horizon) if not (config.steps or config.optimizer.final_lr_share) else config
 
@@ -82,7 +92,7 @@ def with_algorithm(config: Config, own: Any = None) -> tuple[Config, Any, Any]:
     if algorithm.head == "q" and not config.exploration.mixture:
         raise InputError(f"The algorithm '{name}' needs exploration, such as exploration.mixture=1:1:0.01:10%.")
     if config.exploration.longest_hold > 1 and (
-        not algorithm.uses_replay or algorithm.head != "q" or config.action_mask
+        not algorithm.uses_replay or algorithm.head != "q" or config.action_mask is True
     ):
         raise InputError(
             "Only Q-learning from replay, without masks, can hold actions; set exploration.longest_hold=1."

@@ -16,7 +16,7 @@ from stampede.util.errors import InputError
 
 # A checkpoint that does not name its metrics is older than these.
 _NEWER_METRICS = "approx_kl", "clip_fraction", "explained_variance"
-_SET_BY_RESUME = *BUDGET, "runtime", "workers", "device"
+_SET_BY_RESUME = *BUDGET, "runtime", "workers", "device", "code"
 
 _Count = Annotated[int, Field(ge=0, le=10**16)]
 _Seconds = Annotated[float, Field(ge=0, le=1e12)]

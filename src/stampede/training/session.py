@@ -6,12 +6,14 @@ This module imports torch only after the workers have been launched, so that the
 import contextlib
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stampede.config.files import as_toml
+from stampede.config.identity import unchanged
 from stampede.config.schema import Config
 from stampede.envs.task import Task
 from stampede.kernels.compiler import on_first_compilation
@@ -48,6 +50,7 @@ def run_session(
     address: str | None,
     progress: Progress,
     started_at: float,
+    chosen: Collection[str] = (),
 ) -> Run:
     resumption = where if isinstance(where, Resumption) else None
     saved = resumption.state if resumption else None
@@ -66,10 +69,11 @@ def run_session(
             raise_if_interrupted()
             cleanup.enter_context(one_thread())
             cleanup.enter_context(on_first_compilation(lambda: progress.note(COMPILING)))
-            shared = assemble(config, task, saved, progress.note, hooks)
+            shared = assemble(config, task, saved, progress.note, hooks, chosen)
             group = workers_for(shared, progress.note)
             raise_if_interrupted()
             folder, checkpoints = _open_folder(where, shared, progress, cleanup)
+            cleanup.callback(_forget_state, folder, shared.spec.config, lambda: hooks.identity(task))
             _introduce(shared, folder, progress)
             supervisor = Supervisor(folder, shared, group, checkpoints, saved, progress)
         return supervisor.run(started_at, hooks.callback)
@@ -95,6 +99,13 @@ def _open_folder(
     _restore(where, shared, checkpoints, progress)
     where.folder.write_config(shared.spec.config)
     return where.folder.path, checkpoints
+
+
+def _forget_state(folder: Path, config: Config, identity: Callable[[], list[str]]) -> None:
+    """Variables of the user's code that training has changed must not keep the run from resuming."""
+    if config.code and (kept := unchanged(config.code, identity())) != config.code:
+        with contextlib.suppress(OSError):
+            archive.write_atomically(folder / CONFIG, as_toml(config.changed(code=kept)).encode())
 
 
 def _introduce(shared: "SharedState", folder: Path, progress: Progress) -> None:

@@ -1,11 +1,14 @@
 """The errors that Stampede reports without a traceback."""
 
+import contextlib
 import difflib
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import Any
+
+_WRONG_PLACE = errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG
 
 
 class InputError(ValueError):
@@ -20,12 +23,26 @@ class DivergenceError(TrainingError):
     """The weights have gone wrong, so they must not be saved over earlier ones."""
 
 
+class ShapeError(TrainingError, ValueError):
+    """Arrays that must match do not."""
+
+
 def describe_os_error(error: OSError) -> str:
     """The cause, the file and the way out, without a full stop."""
     cause = f"{error.strerror or error}" + (f" at '{error.filename}'" if error.filename else "")
     if error.errno == errno.EMFILE:
         return f"{cause}. Use fewer workers, or raise the limit, as in `ulimit -n 8192`"
     return cause
+
+
+@contextlib.contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    """Decorates every public call that touches files."""
+    try:
+        yield
+    except OSError as error:
+        kind = InputError if error.errno in _WRONG_PLACE else TrainingError
+        raise kind(f"{describe_os_error(error)}.") from error
 
 
 def describe_exit(stop: SystemExit) -> str:

@@ -9,6 +9,7 @@ from stampede.evaluation.statistics import Estimate
 from stampede.viz.canvas import Canvas, Target, drawing, method_style, published_style
 
 _SCREEN_WIDTH = 7.5
+_WIDEST_LINEAR_AXIS = 8  # a few games score hundreds of times the human's, and would leave no room for the rest
 
 
 class Band(NamedTuple):
@@ -57,7 +58,10 @@ def draw_profiles(bands: Mapping[str, Band], title: str, target: Target) -> None
         axes = _draw_bands(canvas, bands)
         axes.set(xlabel="human-normalised score τ", ylabel="share of runs above τ", ylim=(-0.02, 1.02), xmargin=0)
         axes.set_title(canvas.wrapped(title, 0.75))
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        if max(np.abs(band.places).max() for band in bands.values()) > _WIDEST_LINEAR_AXIS:
+            axes.set_xscale("symlog", linthresh=1)
+            axes.set_xlabel("human-normalised score τ, logarithmic beyond 100%")
+        axes.xaxis.set_major_formatter(PercentFormatter(1, 0 if axes.get_xscale() == "symlog" else None))
 
 
 def draw_improvements(chances: Mapping[tuple[str, str], Estimate], target: Target) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import math
 import textwrap
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -40,6 +41,9 @@ def check_width(width: float | None) -> None:
 
 def renaming(names: Collection[str], labels: Mapping[str, str] | None) -> dict[str, str]:
     """For each name, the label to show."""
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"A method of yours is called '{name}', like a published agent. Give it another name.")
     for name in labels or {}:
         if name not in names:
             hint = suggest(str(name), names) or f" The methods are: {'; '.join(list(names)[:10])}."

@@ -3,13 +3,14 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from stampede.config.code import names_code
 from stampede.config.files import flattened, read_config_file
 from stampede.config.games import find_game
+from stampede.config.identity import by_name
 from stampede.config.layers import BUDGET
 from stampede.config.schema import Config
 from stampede.storage.folder import CONFIG
@@ -17,8 +18,9 @@ from stampede.util.errors import InputError
 
 _NAMED_DIFFERENCES = 3
 # Runs that differ only in these are seeds of one method.
-_INCIDENTAL = *BUDGET, "seed", "env", "format", "log", "checkpoints", "evaluation", "patience"
+_INCIDENTAL = *BUDGET, "seed", "env", "format", "log", "checkpoints", "evaluation", "patience", "code"
 _OPTIONS = "env_kwargs", "wrappers", "atari.mode", "atari.difficulty", "atari.observation"
+_IN_CODE = "code:"
 _CODE = "algorithm.name", "network.module"
 # A method has another of these for each game.
 FILES = "transfer.policy", "demos.path", "adviser.policy", "refresher.teacher"
@@ -66,8 +68,16 @@ def read_run(run: Path) -> RunInfo:
         raise InputError(f"In '{run / CONFIG}': {error}") from None
     game = find_game(config.env) if config.atari else None
     settings = flattened(config.model_dump(exclude=set(_INCIDENTAL)))
+    settings |= {f"{_IN_CODE}{key}": value for key, value in by_name(config.code).items()}
     name = game.rom if game else config.env
     return RunInfo(run, config, name, config.protocol, settings, _study_method(run.resolve()))
+
+
+def as_scored(run: RunInfo) -> RunInfo:
+    """A final score also depends on how long the run was, and on how its policy picks actions."""
+    config = run.config
+    rules = {"evaluation.actions": config.evaluation.actions, "evaluation.epsilon": config.evaluation.epsilon}
+    return replace(run, settings={**run.settings, **rules, "steps": config.steps})
 
 
 def read_runs(paths: Sequence[Path]) -> list[RunInfo]:
@@ -87,8 +97,11 @@ def _differing(runs: list[RunInfo]) -> list[str]:
     found = []
     for key in dict.fromkeys(key for run in runs for key in run.settings):
         values = defaultdict(set)
-        for run in runs:
-            is_general = run.config.atari and key not in FILES and not run.study_method
+        known = [run for run in runs if key in run.settings or not key.startswith(_IN_CODE)]
+        if key.startswith(_IN_CODE) and all(run.settings[key] == str(run.config.seed) for run in known):
+            continue  # the code holds the run's seed
+        for run in known:
+            is_general = run.config.atari and key not in (*FILES, "steps") and not run.study_method
             values[None if is_general else run.game].add(repr(run.settings.get(key)))
         if any(len(each) > 1 for each in values.values()):
             found.append(key)
@@ -114,7 +127,7 @@ def by_method(runs: Sequence[RunInfo]) -> dict[str, list[RunInfo]]:
         for run in peers:
             first = _always_named(run)
             keys = dict.fromkeys([*first, *(key for key in differing if key in run.settings)])
-            values = tuple(f"{key}={run.settings.get(key)}" for key in keys)
+            values = tuple(f"{key.removeprefix(_IN_CODE)}={run.settings.get(key)}" for key in keys)
             number = variants.setdefault(values, len(variants) + 1)
             shown = max(_NAMED_DIFFERENCES, len(first))
             rest = [f"variant {number}"] if len(values) > shown else []

@@ -8,8 +8,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from stampede.config.atari import are_unlike
 from stampede.evaluation import published as references
-from stampede.util.errors import InputError
+from stampede.util.errors import InputError, explaining_os_errors
 from stampede.util.files import PathLike, writing
 from stampede.viz.canvas import SUFFIXES, Target, check_width, drawing, method_style, published_style, renaming
 from stampede.viz.curves import AXES, History, across_seeds, read_curve
@@ -44,7 +45,7 @@ def protocol_warnings(pairs: Iterable[tuple[str, str]]) -> list[str]:
     return [
         f"Scores on {game} are under unlike protocols, and cannot be compared: {' and '.join(sorted(found))}."
         for game, found in protocols.items()
-        if len(found) > 1
+        if are_unlike(found)
     ]
 
 
@@ -80,7 +81,7 @@ def _draw_panel(axes: Any, game: str, methods: Methods, agents: Mapping[str, str
 
 
 def _described(protocols: set[str]) -> str:
-    return ("unlike protocols: " if len(protocols) > 1 else "protocol ") + " and ".join(sorted(protocols))
+    return ("unlike protocols: " if are_unlike(protocols) else "protocol ") + " and ".join(sorted(protocols))
 
 
 def draw(methods: Methods, agents: Mapping[str, str], axis: str, target: Target) -> None:
@@ -119,11 +120,13 @@ def draw(methods: Methods, agents: Mapping[str, str], axis: str, target: Target)
             seeds = max(sum(run.game == game for run in methods.get(label, [])) for game in games)
             canvas.lines[label + f" ({seeds} seeds)" * (seeds > 1)] = lines[label]
             notes += ["mean and range of seeds"] * (seeds > 1)
-        if agents.keys() & lines.keys() and shared != {references.PROTOCOL}:
+        if agents.keys() & lines.keys() and are_unlike([*shared, references.PROTOCOL]):
             notes.append(f"the published scores use protocol {references.PROTOCOL}")
+        notes += references.remarks([agent for label, agent in agents.items() if label in lines])
         canvas.legend_title = "; ".join(dict.fromkeys(notes))
 
 
+@explaining_os_errors()
 def plot(
     runs: PathLike | Sequence[PathLike],
     out: PathLike,

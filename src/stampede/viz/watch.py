@@ -24,7 +24,7 @@ from stampede.networks.engine import one_thread
 from stampede.networks.network import Network
 from stampede.storage.folder import CONFIG
 from stampede.storage.policy import LATEST, Policy, load_policy, player_of, policy_file
-from stampede.util.errors import InputError
+from stampede.util.errors import InputError, explaining_os_errors
 from stampede.util.files import PathLike
 from stampede.util.progress import open_progress
 from stampede.util.signals import StopSignals
@@ -114,6 +114,7 @@ def _film(pictures: Iterator[Image.Image], path: Path, rate: float) -> int:
     return count
 
 
+@explaining_os_errors()
 def watch(
     policy: Policy | PathLike,
     *,

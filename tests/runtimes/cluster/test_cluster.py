@@ -70,7 +70,7 @@ def saved_parameters(run):
 
 def test_synchronous_gradients_equal_the_single_process_gradient(head):
     settings = {"actors": 2, "rollout": 12, "optimizer.name": "adam", "optimizer.clip": 0}
-    on_two = {**settings, **TWO_HOSTS, "cluster.mode": "sync", "cluster.shards": 2}
+    on_two = {**settings, "cluster.host_workers": 1, "cluster.mode": "sync", "cluster.shards": 2}
     run = train(Delayed, "a2c", on_two, runtime="cluster", address=head.address, steps=24)
     assert (run.steps, run.updates) == (24, 1)
 
@@ -100,7 +100,7 @@ def test_a_repeated_push_is_dropped(head):
 
 
 def test_reinforce_learns_through_the_server(head):
-    settings = {**RECIPES["reinforce"], **TWO_HOSTS, "evaluation.every": 3000}
+    settings = {**RECIPES["reinforce"], "cluster.host_workers": 1, "evaluation.every": 3000}
     run = train(Prompt, "reinforce", settings, runtime="cluster", address=head.address, steps=9000)
     last = rows(run.path / "metrics.csv")[-1]
     assert int(last["push_count"]) == run.updates == pytest.approx(run.games / 4, abs=2)

@@ -18,6 +18,8 @@ import psutil
 import pytest
 from harness import assert_all_gone, rows
 
+from stampede.runtimes.cluster.connection import _in_own_process_group
+
 pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="manages processes"), pytest.mark.xdist_group("ray")]
 
 STRACE = "strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-o", "trace"
@@ -151,3 +153,17 @@ def test_a_private_ray_stays_on_the_machine_and_outlives_signals_to_the_group():
     assert_all_gone(children)
     if tracer:
         assert_stayed_on_the_machine(err + logs)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="process groups are POSIX's")
+def test_the_reaper_that_ray_starts_on_macos_leaves_us_in_our_process_group(monkeypatch):
+    from ray._private import services
+
+    moves = []
+    monkeypatch.setattr(os, "setpgrp", lambda: moves.append("moved"))
+    monkeypatch.setattr(services, "start_ray_process", lambda *_, **__: "reaper")
+    with _in_own_process_group():
+        assert services.start_reaper() == "reaper"
+    assert not moves
+    services.start_reaper()
+    assert moves

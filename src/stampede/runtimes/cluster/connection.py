@@ -93,8 +93,11 @@ def _in_own_process_group() -> Iterator[None]:
         group = group or process.pid
         return process
 
-    # On Windows, Ray makes groups of its own.
-    with mock.patch.object(services, "ConsolePopen", start) if os.name == "posix" else contextlib.nullcontext():
+    if os.name != "posix":  # on Windows, Ray makes groups of its own
+        yield
+        return
+    # On macOS, Ray would also move us to a new group, where the terminal's Ctrl-C does not arrive.
+    with mock.patch.object(services, "ConsolePopen", start), mock.patch.object(os, "setpgrp"):
         yield
 
 

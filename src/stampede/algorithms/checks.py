@@ -1,0 +1,47 @@
+"""Checks what an algorithm's steps return, since any of them may be the user's."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from stampede.util.errors import ShapeError, TrainingError
+
+
+def _described(value: Any) -> str:
+    return f"shape {tuple(value.shape)}" if isinstance(value, Tensor | np.ndarray) else type(value).__name__
+
+
+def checked_loss(loss: Any, *shapes: tuple[int, ...]) -> Tensor:
+    """One number, or else of one of the `shapes`."""
+    if loss is None:
+        raise TrainingError("The algorithm's loss is None. Does the method that makes it lack a `return`?")
+    if not isinstance(loss, Tensor) or not loss.requires_grad:
+        raise TrainingError("The algorithm's loss has no gradient. Compute it with torch, from the network's outputs.")
+    if loss.numel() != 1 and loss.shape not in shapes:
+        raise ShapeError(f"The algorithm's loss has {_described(loss)}, and must be one number.")
+    return loss
+
+
+def checked_losses(losses: Any) -> Iterator[Tensor]:
+    if isinstance(losses, Tensor) or not isinstance(losses, Iterable):
+        raise TrainingError(f"losses(rollout) returned {type(losses).__name__}. It must `yield` each loss.")
+    return map(checked_loss, losses)
+
+
+def checked_array(values: Any, step: str, *shapes: tuple[int, ...]) -> np.ndarray:
+    """As float32, which the kernels read."""
+    array = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+    if array.shape not in shapes:
+        raise ShapeError(f"{step} returned {_described(values if values is None else array)}, not shape {shapes[0]}.")
+    return np.ascontiguousarray(array, np.float32)
+
+
+def check_choices(choices: Any, scores: np.ndarray) -> None:
+    rows, count = scores.shape
+    if not isinstance(choices, tuple | list) or [np.shape(each) for each in choices] != [(rows,)] * 2:
+        raise ShapeError(f"choose() must return actions and their log-probabilities, each of shape ({rows},).")
+    actions = np.asarray(choices[0])
+    if actions.dtype.kind not in "iu" or not 0 <= actions.min() <= actions.max() < count:
+        raise TrainingError(f"choose() returned the actions {str(actions)[:60]}, not whole numbers below {count}.")

@@ -1,0 +1,38 @@
+"""What a user's algorithm writes into its network. That is a private copy, which the next update would overwrite."""
+
+import numpy as np
+import torch
+
+from stampede.networks.engine import Engine
+from stampede.util.errors import TrainingError
+
+
+class Writes:
+    def __init__(self, engine: Engine, shared: np.ndarray | None) -> None:
+        """Without `shared` weights in this machine's memory, a write is refused."""
+        self._engine = engine
+        self._shared = shared
+        self._known = engine.weights.clone()
+        self._places = self._addresses()
+
+    def _addresses(self) -> list[int]:
+        return [parameter.data_ptr() for parameter in self._engine.network.parameters()]
+
+    def forget(self) -> None:
+        """After the runtime's own change to the private weights."""
+        self._known.copy_(self._engine.weights)
+
+    def share(self) -> None:
+        weights = self._engine.weights
+        if self._addresses() != self._places:
+            raise TrainingError(
+                "The algorithm replaced a layer or a parameter of its network, which would then never be trained. "
+                "Change its values in place, as with parameter.copy_(...) under torch.no_grad()."
+            )
+        if torch.equal(weights.view(torch.int64), self._known.view(torch.int64)):
+            return
+        if self._shared is None:
+            raise TrainingError("The algorithm wrote to its network's weights, which needs one machine and the CPU.")
+        np.copyto(self._shared, weights.numpy(), where=(weights != self._known).numpy())
+        self._engine.changed()
+        self.forget()
