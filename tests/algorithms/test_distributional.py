@@ -225,7 +225,7 @@ def test_a_masked_policy_stands_alone_and_makes_no_draws(preset):
     first, second = (stampede.evaluate(run, 10, env=Masked, seed=1, epsilon=0.5) for _ in range(2))
     assert first.scores == second.scores
     session = onnxruntime.InferenceSession(stampede.export(policy, "policy.onnx").path)
-    (scores,) = session.run(["scores"], {"observations": observation[None, None], "action_mask": np.array([mask])})
+    (scores,) = session.run(["scores"], {"observations": observation[None], "action_mask": np.array([mask])})
     assert scores[0, :2] == pytest.approx(q[:2], abs=1e-5)
 
 

@@ -115,3 +115,13 @@ def test_a_report_replaces_only_its_own_files():
     with pytest.raises(InputError, match=r"table\.tex"):
         stampede.report("run", "paper", **OPTIONS)
     assert [Path("paper", name).read_text() for name in ("mine.html", "table.tex")] == ["Mine", "Edited"]
+
+
+def test_new_seeds_do_not_join_runs_of_an_earlier_preset():
+    fake_study(lambda trial: 1, games=["pong"], presets=["a3c-adam"], seeds=1)
+    (config,) = Path("out").glob("runs/*/config.toml")
+    config.write_text(config.read_text().replace("lr = 0.0001", "lr = 0.001"))
+    keys = {"games": "pong", "methods": ["a3c-adam"], "steps": "1M", "out": "out", **OPTIONS}
+    assert stampede.study(seeds=1, **keys).done == 1
+    with pytest.raises(InputError, match=r"optimizer\.lr=0\.001, and new runs"):
+        stampede.study(seeds=2, **keys)

@@ -3,6 +3,7 @@
 import errno
 import sys
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -177,13 +178,15 @@ def test_text_in_an_argument_survives_a_resume():
 
 @pytest.mark.parametrize(("number", "kind"), [(errno.EACCES, InputError), (errno.ENOSPC, TrainingError)])
 def test_a_public_call_explains_an_error_of_the_system(number, kind, monkeypatch):
-    def fail(*_):
-        raise OSError(number, "It failed", "somewhere")
-
     quick()
-    monkeypatch.setattr(Checkpoints, "find", fail)
+    monkeypatch.setattr(Checkpoints, "find", mock.Mock(side_effect=OSError(number, "It failed", "somewhere")))
     with pytest.raises(kind, match="It failed at 'somewhere'"):
         stampede.resume("run", env=Toy)
+
+
+def test_a_callbacks_own_error_of_the_system_comes_back_as_it_is():
+    with pytest.raises(FileNotFoundError):
+        quick(callback=lambda row: Path("absent").read_text())
 
 
 def test_a_package_on_an_added_path_is_not_the_users(tmp_path, monkeypatch):

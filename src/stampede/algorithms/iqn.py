@@ -11,7 +11,8 @@ from pydantic import Field
 from torch import Tensor
 
 from stampede.algorithms.base import Context
-from stampede.algorithms.dqn import DQN, DQNSettings
+from stampede.algorithms.dqn import DQN
+from stampede.algorithms.dqn_settings import DQNSettings
 from stampede.config.base import Integer
 from stampede.config.schema import Config
 from stampede.networks.implicit import ImplicitNetwork

@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from stampede.algorithms.base import Context
 from stampede.algorithms.checks import checked_array
-from stampede.algorithms.dqn import DQN, DQNSettings
+from stampede.algorithms.dqn import DQN
+from stampede.algorithms.dqn_settings import DQNSettings
 from stampede.config.exploration import parse_mixture
 from stampede.config.schema import Config
 from stampede.networks.categorical import CategoricalNetwork

@@ -10,7 +10,7 @@ from stampede.demos.dataset import Dataset
 from stampede.demos.games import MOST_BYTES, Conditions, Recording
 from stampede.envs.atari import action_codes
 from stampede.envs.preprocessing import resized
-from stampede.envs.task import EnvSpec
+from stampede.envs.spec import EnvSpec
 from stampede.frames import FrameFormat
 from stampede.kernels.packing import ZEROS
 from stampede.replay.demos import DemoBuffer

@@ -6,7 +6,7 @@ import numpy as np
 
 from stampede.envs.actions import with_mask
 from stampede.envs.spaces import MASK_KEY, Encoding
-from stampede.envs.task import EnvSpec
+from stampede.envs.spec import EnvSpec
 from stampede.util.errors import InputError
 
 _MISFITS = ValueError, TypeError, LookupError

@@ -1,11 +1,10 @@
-"""A task is an environment by name: how to make one, and what a network needs to know about it."""
+"""A task is an environment by name: how to make one, and how to describe it."""
 
 import contextlib
 import copy
 import functools
 import inspect
 import itertools
-import math
 import sys
 import traceback
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -16,19 +15,17 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.envs import registration
-from pydantic import Field
 
 from stampede.config.atari import Atari
-from stampede.config.base import Count, Integer, Positive, Section
 from stampede.config.code import Code, find_code, import_users_module, name_of, names_code, never_imported
 from stampede.config.games import bare_name, find_cartridge, find_game, is_atari_spec, registered
-from stampede.config.variant import Keywords, WrapperNames, protocol_label
 from stampede.envs.actions import ActionSpace
 from stampede.envs.atari import AtariEnvironment, AtariGames, Follow, action_codes, observation_shape
 from stampede.envs.gym import GymnasiumEnvironment, MisbehavingError
 from stampede.envs.process import ScriptSetup
 from stampede.envs.scoring import Wrapper
 from stampede.envs.spaces import Encoding
+from stampede.envs.spec import EnvSpec
 from stampede.envs.vector import LoopedEnvs, VectorEnv
 from stampede.envs.wrapped import WrappedAtari
 from stampede.frames import FrameFormat
@@ -38,58 +35,6 @@ from stampede.util.roms import games
 Factory = Callable[..., Any]
 
 _SURVEY_STEPS = 300
-
-
-class EnvSpec(Section):
-    """What an environment looks like from outside. Policy files store it."""
-
-    name: str
-    atari: Atari | None = None
-    encoding: Encoding
-    actions: list[int] = Field(min_length=1, max_length=100_000)  # what `Policy.act` returns for each output
-    action_space: ActionSpace | None = None  # unless an action is one choice. `actions` then numbers the outputs
-    action_mask: bool = False
-    arrays: list[tuple[str, list[Count]]] = Field(default=[])  # each one's type and shape, as Gymnasium gives them
-    clips_inputs: bool = False  # once normalised, to ±10
-    moments: list[tuple[float, Positive]] = Field(default=[])  # each input's mean and spread, if they are normalised
-    frames_per_step: Integer = 1
-    env_kwargs: Keywords = Field(default={})
-    wrappers: WrapperNames = Field(default=[])
-    caveats: list[str] = Field(default=[], exclude=True)  # what its user should know, found as it was made
-
-    @property
-    def protocol(self) -> str:
-        return protocol_label(self.atari, self.env_kwargs, self.wrappers)
-
-    @property
-    def stack(self) -> int:
-        """How many frames an observation holds, all but one of them shared with the one before."""
-        return self.atari.stack if self.atari else 1
-
-    def frame_format(self, background: np.ndarray | None = None) -> FrameFormat:
-        """Packs frames against the last of a `background`, or else against zeros."""
-        shape = tuple(self.encoding.shape)
-        if self.action_mask:
-            shape = (math.prod(shape) + len(self.actions),)
-        frame = (shape[0] // self.stack, *shape[1:])
-        reference = np.zeros(frame, self.encoding.dtype) if background is None else background[-frame[0] :].copy()
-        rules = (self.atari.zero_fill, reference, self.atari.is_tiled) if self.atari else (False, reference)
-        return FrameFormat(shape, self.stack, *rules)
-
-    def check_matches(self, found: "EnvSpec", whose: str = "the network") -> None:
-        if found.action_mask != self.action_mask:
-            raise InputError(f"Set action_mask={str(self.action_mask).lower()}, which {whose} was made for.")
-        if (found.encoding, found.actions, found.action_space) == (self.encoding, self.actions, self.action_space):
-            return
-        if (found.encoding.shape, len(found.actions)) == (self.encoding.shape, len(self.actions)):
-            raise InputError(
-                f"The observations or actions of '{found.name}' differ in type, order or bounds from those that "
-                f"{whose} was made for. Use the environment that it was trained on."
-            )
-        raise InputError(
-            f"'{found.name}' has observations of shape {found.encoding.shape} and {len(found.actions)} actions, "
-            f"but {whose} was made for shape {self.encoding.shape} and {len(self.actions)} actions."
-        )
 
 
 @dataclass(frozen=True)

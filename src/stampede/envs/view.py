@@ -11,7 +11,8 @@ from pydantic import Field
 from stampede.config.base import Integer, Section
 from stampede.config.games import find_game
 from stampede.config.layers import atari_rules
-from stampede.envs.task import EnvSpec, Task, describe_game, unknown_environment
+from stampede.envs.spec import EnvSpec
+from stampede.envs.task import Task, describe_game, unknown_environment
 from stampede.envs.vector import VectorEnv
 from stampede.util.errors import InputError
 

@@ -23,7 +23,8 @@ from stampede.config.games import find_cartridge
 from stampede.config.layers import with_rules
 from stampede.config.tables import merge, tidy
 from stampede.envs.process import borrowed_generators, check_can_be_sent, seed_generators
-from stampede.envs.task import EnvSpec, Factory, Task, choose_task
+from stampede.envs.spec import EnvSpec
+from stampede.envs.task import Factory, Task, choose_task
 from stampede.evaluation.audit import Audit
 from stampede.evaluation.match import Match
 from stampede.evaluation.scores import Evaluation

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from stampede.config.code import Code
-from stampede.envs.task import EnvSpec, Task
+from stampede.envs.spec import EnvSpec
+from stampede.envs.task import Task
 from stampede.evaluation.portable import Part, Portable, mask_part, parts_of
 from stampede.kernels.heads import MASKED
 from stampede.storage.policy import Policy, load_policy

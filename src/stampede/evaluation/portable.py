@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from stampede.envs.spaces import MASK_KEY, Encoding
-from stampede.envs.task import EnvSpec
+from stampede.envs.spec import EnvSpec
 from stampede.networks.trunks import SparseTrunk
 from stampede.storage.policy import Policy
 

@@ -10,7 +10,8 @@ from PIL import Image
 from stampede.config.exploration import Selection
 from stampede.envs.atari import action_names
 from stampede.envs.preprocessing import rows_seen
-from stampede.envs.task import EnvSpec, Task
+from stampede.envs.spec import EnvSpec
+from stampede.envs.task import Task
 from stampede.envs.vector import Driver
 from stampede.evaluation.panel import Moment, Panel
 from stampede.evaluation.saliency import convolutional_trunk, grad_cam, over_frame

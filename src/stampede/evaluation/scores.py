@@ -10,7 +10,7 @@ import numpy as np
 
 from stampede.config.atari import are_unlike
 from stampede.config.exploration import Selection
-from stampede.envs.task import EnvSpec
+from stampede.envs.spec import EnvSpec
 from stampede.evaluation.statistics import bootstrap_interval
 
 PROTOCOL = "classic"  # under which the random and human scores were made

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stampede.algorithms.role import Role
-from stampede.envs.task import EnvSpec
+from stampede.envs.spec import EnvSpec
 from stampede.evaluation.match import Match
 from stampede.networks.engine import engine_for
 from stampede.runtimes.base import Stream

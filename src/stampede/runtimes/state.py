@@ -11,7 +11,8 @@ from stampede.algorithms import adviser, demonstration, lider, self_imitation
 from stampede.algorithms.base import Algorithm
 from stampede.algorithms.rollout import Rollout
 from stampede.config.schema import Config, Replay
-from stampede.envs.task import EnvSpec, Task
+from stampede.envs.spec import EnvSpec
+from stampede.envs.task import Task
 from stampede.envs.vector import VectorEnv
 from stampede.frames import FrameFormat
 from stampede.networks.network import Network

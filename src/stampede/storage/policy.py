@@ -16,7 +16,8 @@ from stampede.config.code import Code, named_again, wrappers_again
 from stampede.config.exploration import Selection
 from stampede.config.network import Network as NetworkSettings
 from stampede.envs.inputs import encode_all
-from stampede.envs.task import EnvSpec, Factory, choose_task
+from stampede.envs.spec import EnvSpec
+from stampede.envs.task import Factory, choose_task
 from stampede.envs.view import AtariView
 from stampede.kernels.heads import MASKED
 from stampede.networks.engine import frozen

@@ -103,15 +103,19 @@ def study(
     usual_folder = Path("studies", slug(design.name) if file is None else Path(file).stem)
     ledger = Ledger(usual_folder if out is None else Path(out), design.evaluation_games)
     waiting = [trial for trial in trials if ledger.evaluation(trial) is None]
-    check_can_start([trial for trial in waiting if not ledger.has_begun(trial)])
+    new = [trial for trial in waiting if not ledger.has_begun(trial)]
+    check_can_start(new)
     note = open_progress(progress).note
     with contextlib.ExitStack() as cleanup:
         start, usable = _machines(waiting, address, cleanup)
         ledger.make()
         report_folder(ledger.path)
         cleanup.enter_context(lock_folder(ledger.path, "study"))
+        growing = {trial.method for trial in new}
         for trial in trials:
             ledger.take_up(trial)
+            if trial.method in growing:
+                ledger.check_can_be_joined(trial)
         for warning in _foreseen(trials, agents) if waiting else []:
             note(f"Warning: {warning}")
         note(f"{len(waiting)} of {len(trials)} runs to do. Their logs are in {ledger.path / 'logs'}.")

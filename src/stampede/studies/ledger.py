@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from stampede.config.atari import games_to_evaluate
+from stampede.config.files import flattened
 from stampede.config.identity import difference
-from stampede.config.layers import BUDGET
+from stampede.config.layers import BUDGET, load_preset
 from stampede.storage import migrations
 from stampede.storage.archive import write_atomically
 from stampede.storage.folder import CONFIG
@@ -94,6 +95,19 @@ class Ledger:
                 f"'{self.run(trial)}' was run with other code: {change}. Rename the method, or choose another --out. "
                 f"To keep the run all the same, delete 'code' from '{place}'."
             )
+
+    def check_can_be_joined(self, trial: Trial) -> None:
+        """New runs of a method must not be pooled with one that began under another version of its preset."""
+        if not self.has_begun(trial) or trial.config.transfer.policy:  # which brings settings of its own
+            return
+        stored, now = (flattened(each.model_dump()) for each in (read_run(self.run(trial)).config, trial.config))
+        preset = flattened(load_preset(trial.config.preset, trial.config.atari is not None))
+        for key in preset.keys() & stored.keys() & now.keys() - {*BUDGET, "network.padding"}:
+            if stored[key] != now[key]:
+                raise InputError(
+                    f"'{self.run(trial)}' has {key}={stored[key]}, and new runs of {trial.method} would have "
+                    f"{now[key]}. Rename the method, or choose another --out."
+                )
 
     def games_for(self, trial: Trial) -> int:
         return self.evaluation_games or games_to_evaluate(trial.config.atari, EVALUATION_GAMES)

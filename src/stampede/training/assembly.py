@@ -19,7 +19,8 @@ from stampede.demos.keys import hold_keys
 from stampede.demos.loading import load_demos
 from stampede.envs.bookmarks import first_bookmark
 from stampede.envs.process import check_can_be_sent, seed_generators
-from stampede.envs.task import EnvSpec, Task, median_image
+from stampede.envs.spec import EnvSpec
+from stampede.envs.task import Task, median_image
 from stampede.evaluation.video import check_can_write
 from stampede.networks.engine import engine_for
 from stampede.networks.network import Network

@@ -4,9 +4,12 @@ import contextlib
 import difflib
 import errno
 import os
+import traceback
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import Any
+
+from stampede.util.installed import is_users_file
 
 _WRONG_PLACE = errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG
 
@@ -41,6 +44,8 @@ def explaining_os_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if any(is_users_file(frame.filename) for frame in traceback.extract_tb(error.__traceback__)):
+            raise  # from the user's own callback, which they may want to catch
         kind = InputError if error.errno in _WRONG_PLACE else TrainingError
         raise kind(f"{describe_os_error(error)}.") from error
 
