@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from harness import command
+from harness import FIXTURES, command
 from toys import SMALL, Toy, quick, toy
 
 import stampede
@@ -83,6 +83,11 @@ def test_a_copy_of_a_preset_or_of_a_runs_config_is_no_choice(capsys):
     config = quick(config="mine.toml").path / "config.toml"
     config.write_text(config.read_text().replace("units = 128", "units = 64"))
     assert quick(out="again", config=config).steps == 64
+
+
+def test_cloning_refuses_such_a_setting():
+    with pytest.raises(InputError, match="would have no effect"):
+        stampede.pretrain(FIXTURES / "format-1-runs/dataset", "clone.safetensors", settings={"optimizer.alpha": 0.5})
 
 
 def test_a_study_refuses_such_a_setting_before_it_starts():

@@ -23,6 +23,7 @@ from stampede.ops.returns import Bellman
 from stampede.storage.policy import PolicyCard, network_spec_for, save_policy
 from stampede.training.fitting import Fitting
 from stampede.training.resolve import resolve, with_algorithm
+from stampede.training.unused import check_all_used, chosen_settings
 from stampede.util.errors import InputError, explaining_os_errors
 from stampede.util.files import PathLike
 from stampede.util.progress import COMPILING, open_progress
@@ -124,14 +125,18 @@ def pretrain(
     _check_is_new(path)
     with one_thread(), on_first_compilation(lambda: note(COMPILING)):
         interface, frames = Task.find(config.env, config.atari).survey(np.random.SeedSequence(config.seed))
+        whole, algorithm, _ = with_algorithm(config)
+        head = algorithm.head
+        spec = network_spec_for(interface, config.network, head, median_image(frames))
+        whole = whole.changed(optimizer=optimizer)
+        check_all_used(chosen_settings(whole, {**agent_settings, "optimizer": changes}), whole, algorithm, spec)
         recorded = load_demos(Path(demos), interface, median_image(frames), note)
         if cloning.hold_keys and interface.atari:
             hold_keys(recorded, interface.name, interface.atari, note)
         shift_labels(recorded, cloning.reaction)
         random = np.random.default_rng(config.seed)
         training, held = hold_out(recorded, cloning.validation, random)
-        head = with_algorithm(config)[1].head
-        network = network_spec_for(interface, config.network, head, median_image(frames)).initialised(config.seed)
+        network = spec.initialised(config.seed)
         bellman = Bellman.of(_TB if cloning.returns == "tb" else config.returns, is_atari=True)
         cloner = Cloner(network, recorded, training, cloning, optimizer, bellman, random)
         usual = Selection(actions=config.evaluation.actions, epsilon=config.evaluation.epsilon)
