@@ -113,6 +113,21 @@ def test_weights_that_an_algorithm_writes_stay_written(step, runtime, workers):
     assert stampede.load_policy(run).network.scores.bias.tolist() == pytest.approx([7] * 3, abs=0.01)
 
 
+def test_a_target_network_that_is_written_to_stays_written():
+    biases = []
+
+    class Writing(DQN):
+        def targets(self, batch):
+            bias = self.context.target.scores.bias.data
+            biases.append(float(bias[0]))
+            if len(biases) == 2:
+                bias.fill_(8)
+            return super().targets(batch)
+
+    quick(algorithm=Writing, steps=256, settings={**SMALL, "algorithm.target_every": 128, "algorithm.target_span": 2})
+    assert biases[-1] == pytest.approx(4, abs=0.1)  # one mix with the trained network
+
+
 def test_writes_that_cannot_be_kept_are_refused():
     class Early(DQN):
         def __init__(self, settings, context):

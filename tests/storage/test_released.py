@@ -9,7 +9,7 @@ import torch
 from harness import FIXTURES, rows, train
 
 import stampede
-from stampede.storage import archive
+from stampede.storage import archive, migrations
 from stampede.storage.checkpoints import Checkpoints
 
 RUNS = FIXTURES / "format-1-runs"
@@ -76,3 +76,12 @@ def test_its_dataset_trains():
     assert [(game["steps"], game["score"]) for game in stampede.describe_demos(RUNS / "dataset").games] == [(209, 3)]
     run = train("breakout", "a2c", {"actors": 1, "demos.warmup": 40}, demos=RUNS / "dataset", steps=5)
     assert rows(run.path / "metrics.csv")[-1]["demo_step_count"] == "40"
+
+
+def test_a_studys_record_of_its_source_still_shows_a_change():
+    def wrap(env):
+        return env
+
+    record = {"code": {"wrappers": "ced61afbfd106574"}}
+    assert migrations.changed_source(record, {"wrappers": [wrap]}) is None
+    assert migrations.changed_source(record, {"wrappers": [game_steps]}) == "the code of its wrappers has changed"

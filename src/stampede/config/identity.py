@@ -35,8 +35,10 @@ def _digest(content: str | bytes) -> str:
 
 def _is_users(module_name: str) -> bool:
     module = sys.modules.get(module_name)
-    file = vars(module).get("__file__") if module else None
-    return is_users_file(file) if file else module is None or module_name == "__main__"
+    if module is None or module_name == "__main__":
+        return True
+    file = vars(module).get("__file__")
+    return bool(file and is_users_file(file))
 
 
 def _is_record(value: Any) -> bool:

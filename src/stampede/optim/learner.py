@@ -30,6 +30,7 @@ class _Follower:
     engine: Engine
     leads: bool
     number: int = -1
+    writes: Writes | None = None
 
 
 class Learner:
@@ -79,6 +80,13 @@ class Learner:
     @property
     def _newest(self) -> np.ndarray | Tensor:
         return self.shared["weights"]
+
+    def keep_writes(self, can_share: bool) -> None:
+        """From now on, what the algorithm writes to its networks reaches the shared weights, or is refused."""
+        self.writes = Writes(self.own, self.shared["weights"] if can_share else None)
+        for follower in self._followers:
+            shared = self.shared[follower.slow_copy.name][: len(follower.engine.weights)]
+            follower.writes = Writes(follower.engine, shared if can_share else None)
 
     def share_writes(self) -> None:
         if self.writes:
@@ -148,6 +156,8 @@ class Learner:
             slow_copy = follower.slow_copy
             shared_number = self.shared[f"{slow_copy.name}_number"]
             due = slow_copy.number(self.counters.steps, self.counters.updates) if follower.leads else 0
+            if follower.writes and max(due, shared_number[0]) != follower.number:
+                follower.writes.share()
             if due > shared_number[0]:
                 self.publish()
                 weights = torch.from_numpy(self.shared["weights"])
@@ -158,6 +168,8 @@ class Learner:
             if number != follower.number:
                 follower.number = number
                 follower.engine.load(self.shared[slow_copy.name])
+                if follower.writes:
+                    follower.writes.forget()
 
 
 class DeviceLearner(Learner):

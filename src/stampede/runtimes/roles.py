@@ -21,7 +21,6 @@ from stampede.ops.actions import select_actions
 from stampede.ops.distributions import Choices
 from stampede.optim.learner import DeviceLearner, Learner
 from stampede.optim.outbox import PushingLearner
-from stampede.optim.writes import Writes
 from stampede.runtimes.base import Stream
 from stampede.runtimes.collector import RolloutCollector
 from stampede.runtimes.evaluator import Evaluator
@@ -136,8 +135,7 @@ def _algorithm(shared: SharedState, learner: Learner, number: int) -> Algorithm:
     spec = shared.spec
     algorithm = construct(spec.algorithm, spec.algorithm_settings, context)
     if is_users(spec.algorithm):
-        is_here = spec.config.device == "cpu" and spec.config.runtime != "cluster"
-        learner.writes = Writes(learner.own, shared.parameters["weights"] if is_here else None)
+        learner.keep_writes(can_share=spec.config.device == "cpu" and spec.config.runtime != "cluster")
     return algorithm
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from stampede.config.exploration import parse_mixture
 from stampede.config.files import flattened
 from stampede.config.guidance import Demonstrating
@@ -41,6 +43,10 @@ def _network_rules(spec: "NetworkSpec") -> Iterator[_Rule]:
     yield "network", "still_weight", (convolves and spec.is_stack) or is_tiled, "convolutions on stacked Atari frames"
     yield "network", "mlp", is_mlp, "network.trunk=mlp"
     yield "network", "layer_norm", not is_own, "a built-in trunk"
+    yield "algorithm", "skip_below", convolves or is_tiled, convolutions
+    is_choice = spec.distribution.dtype is np.int64
+    yield "algorithm", "probability_floor probability_offset", is_choice, "actions that are not continuous"
+    yield "transfer", "rescale_head", spec.head == "policy" and is_choice, "a policy's logits"
     yield "network", "value_limit", settings.atoms, "network.atoms, as in the preset rainbow"
     yield "network", "acting_quantiles", settings.cosines, "network.cosines, as in the preset iqn"
 
