@@ -235,8 +235,8 @@ class DQN(Algorithm):
 
         def lowered(batch: Batch) -> np.ndarray:
             targets = self._checked_targets(plain(batch), batch)
-            if self._gap():
-                targets = self._lowered(targets, self.network.predict(batch.observations)[0], batch)
+            if alpha := self._gap():
+                targets = self._lowered(targets, self.network.predict(batch.observations)[0], batch, alpha)
             return targets
 
         own = vars(self)
@@ -281,19 +281,19 @@ class DQN(Algorithm):
     def _gap(self) -> float:
         return self._annealed(self.settings.first_gap, self.settings.action_gap, self.settings.gap_steps)
 
-    def _lowered(self, targets: np.ndarray, q: np.ndarray, batch: Batch) -> np.ndarray:
+    def _lowered(self, targets: np.ndarray, q: np.ndarray, batch: Batch, alpha: float) -> np.ndarray:
         settings = self.settings
         gaps = soft_policy(q, settings.temperature)[1] if settings.temperature else q - q.max(1, keepdims=True)
         gaps = np.maximum(gaps[np.arange(len(q)), batch.actions], -(settings.gap_limit or math.inf))
-        return targets + self._gap() * (gaps if targets.ndim == 1 else gaps[:, None])
+        return targets + alpha * (gaps if targets.ndim == 1 else gaps[:, None])
 
     def _settle(self, batch: Batch, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Lower the targets by the action gap, and renew the batch's priorities. Return [batch, quantile] targets."""
         rows = np.arange(len(outputs))
         targets = self._checked_targets(targets, batch).reshape(len(rows), -1)
         q = _mean(outputs)
-        if self._gap() and not self._has_gap_in_targets:
-            targets = self._lowered(targets, q, batch)
+        if not self._has_gap_in_targets and (alpha := self._gap()):
+            targets = self._lowered(targets, q, batch, alpha)
         errors = np.abs(_mean(targets) - q[rows, batch.actions])
         self.replay.prioritise(batch, errors)
         self.record("td_error", float(errors.sum()) / len(rows))

@@ -104,8 +104,10 @@ class _Reader:
         if isinstance(value, set | frozenset):
             return repr(sorted(map(self._text, value)))
         if id(value) in self._seen:
+            if not callable(value):
+                return "seen"
             code = [key for key, each in self._seen.items() if callable(each)]
-            return f"seen {code.index(id(value))}" if callable(value) else "seen"
+            return f"seen {code.index(id(value))}"
         self._seen[id(value)] = value
         if isinstance(value, list):
             return self._text(tuple(value))

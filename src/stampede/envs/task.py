@@ -100,7 +100,9 @@ class Task:
     def check_keywords(self) -> None:
         """Any text is true, so text for a flag would turn it on."""
         texts = [key for key, value in self.env_kwargs.items() if isinstance(value, str)]
-        maker: Any = self._maker if texts else None
+        if not texts:
+            return
+        maker = self._maker
         try:
             parameters = inspect.signature(maker).parameters
         except (ValueError, TypeError):  # it has no signature

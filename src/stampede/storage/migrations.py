@@ -1,4 +1,4 @@
-"""Brings what earlier releases stored up to today's formats. No other file knows an old one."""
+"""Brings what earlier releases stored up to today's formats."""
 
 import ast
 import contextlib

@@ -183,8 +183,8 @@ def _trial(game: str, name: str, method: Method, given: dict[str, Any], workers:
     config = resolve([{"env": game, "workers": 1}, given], parent)
     code = own.to_play(config, method.name) | ({"algorithm": named} if named else {})
     check_can_be_sent(code, "Your code", "leave them out")
-    identity = identity_of(config, code)
-    task = _task(config, code)
+    task, hooks = load_code(config, code)
+    identity = hooks.identity(task)
     if "preset" not in given:
         given = {"preset": "ppo-control" if kind_of_actions(task) else "fast", **given}
         name = given["preset"] if name == "fast" else name

@@ -127,10 +127,11 @@ def pretrain(
         interface, frames = Task.find(config.env, config.atari).survey(np.random.SeedSequence(config.seed))
         whole, algorithm, _ = with_algorithm(config)
         head = algorithm.head
-        spec = network_spec_for(interface, config.network, head, median_image(frames))
+        background = median_image(frames)
+        spec = network_spec_for(interface, config.network, head, background)
         whole = whole.changed(optimizer=optimizer)
         check_all_used(chosen_settings(whole, {**agent_settings, "optimizer": changes}), whole, algorithm, spec)
-        recorded = load_demos(Path(demos), interface, median_image(frames), note)
+        recorded = load_demos(Path(demos), interface, background, note)
         if cloning.hold_keys and interface.atari:
             hold_keys(recorded, interface.name, interface.atari, note)
         shift_labels(recorded, cloning.reaction)
