@@ -8,14 +8,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import gymnasium
 import numpy as np
-from support.command import train
 from support.script import Row, Rows, run_script
 
 from stampede.atari import oracle
@@ -29,7 +26,6 @@ ALL_GAMES = roms.games()
 THE_57 = SUITES["atari-57"]
 # From quiet screens to scrolling ones.
 SIX_GAMES = "pong", "breakout", "ms_pacman", "seaquest", "enduro", "zaxxon"
-TRAINED = "pong", "breakout", "boxing", "ms_pacman", "qbert", "seaquest", "enduro", "krull", "road_runner", "kangaroo"
 
 
 def _first_difference(game: str, frames: int, seed: int, longest: int, switches: Sequence[int] = ()) -> str | None:
@@ -51,34 +47,6 @@ def lockstep(games: Sequence[str] = ALL_GAMES, frames: int = 50_000, brief: int 
         found = [_first_difference(game, frames, 1, 10_000)]
         found += [_first_difference(game, brief, seed, brief // 2, pair) for seed, pair in enumerate(pairs)]
         yield {"game": game, "frames": frames, "variations": len(pairs), "differences": list(filter(None, found))}
-
-
-def trained(runs: Path, games: Sequence[str] = TRAINED, steps: int = 150_000, played: int = 3) -> Rows:
-    """Whole games of agents that `fast` has trained, held to ale-py's rewards, RAM, lives, endings and screens."""
-    from stampede import load_policy
-    from stampede.evaluation.api import selection_for, task_for
-    from stampede.evaluation.audit import Audit
-    from stampede.evaluation.match import Match
-    from stampede.storage.policy import player_of
-
-    class ScreenAudit(Audit):
-        with_screen = True
-
-    for game in games:
-        if not (runs / game).exists():
-            train(game, "fast-gray", "--steps", steps, "--protocol", "dopamine", "--seed", 1, out=runs / game)
-        policy = load_policy(runs / game)
-        task = replace(task_for(policy, None, ""), follow=ScreenAudit)
-        match = Match(player_of(policy), task, selection_for(policy, None, None), np.random.SeedSequence(0), played, 0)
-        differences = []
-        try:
-            for _ in match.play():
-                pass
-        except oracle.MismatchError as error:
-            differences.append(str(error))
-        frames = 4 * sum(each.length for each in match.games)
-        scores = [each.score for each in match.games]
-        yield {"game": game, "scores": scores, "frames": frames, "differences": differences}
 
 
 def _best_times(steppers: dict[str, Callable[[], int]], rounds: int, clock: Callable[[], float]) -> Row:
@@ -205,4 +173,4 @@ def start(games: Sequence[str] = ("pong", "ms_pacman", "solaris", "double_dunk")
 
 
 if __name__ == "__main__":
-    run_script(__doc__, lockstep, trained, core, single, vector, start)
+    run_script(__doc__, lockstep, core, single, vector, start)

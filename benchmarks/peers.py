@@ -1,25 +1,19 @@
 """Steps/s of Stable-Baselines3 and Sample Factory against Stampede's, on the same cores."""
 
-import csv
 import subprocess
 import sys
 import tempfile
-import time
 import venv
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 import stable_baselines3 as sb3
-import torch
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
 from support.command import train
 from support.provenance import ROOT
 from support.sb3_peer import ZOO_PPO, make_model, nips_policy, steps_per_second
 from support.script import Rows, run_script
 
-import stampede
 from stampede.util.machine import usable_cores
 
 
@@ -70,48 +64,5 @@ def ppo(
         yield {"game": game, "ours": ours, "dense": dense, **peers, "ratio": ours / max(peers.values())}
 
 
-def dqn(seconds: float = 8, peer_steps: int = 1000) -> Rows:
-    """`dqn` on Pong, with batches of 32 and an update for every four steps on both sides."""
-    options = {"buffer_size": 10_000, "learning_starts": 100, "batch_size": 32, "train_freq": 4}
-    for trunk, policy in ("nature", {}), ("nips", nips_policy()):
-        peer = steps_per_second(make_model(sb3.DQN, "pong", 1, policy_kwargs=policy, **options), 200, peer_steps)
-        for runtime, actors in ("batched", 1), ("hogwild", usable_cores()):
-            settings = ["replay.warmup=32", "batched.queue=4", f"network.trunk={trunk}", f"actors={actors}"]
-            run = train("pong", "dqn", "--runtime", runtime, "--seconds", seconds, settings=settings)
-            ours = run["steps_per_second"]
-            yield {"network": trunk, "runtime": runtime, "ours": ours, "sb3": peer, "ratio": ours / peer}
-
-
-def _sb3_on_pendulum(seed: int, target: float) -> float | None:
-    """RL Zoo's settings. Its evaluations are left out of its time."""
-    zoo = {"n_steps": 1024, "gamma": 0.9, "learning_rate": 1e-3, "use_sde": True, "sde_sample_freq": 4}
-    model = sb3.PPO("MlpPolicy", make_vec_env("Pendulum-v1", 4, seed), seed=seed, device="cpu", **zoo)
-    seconds = 0.0
-    while model.num_timesteps < 100_000:
-        start = time.perf_counter()
-        model.learn(8192, reset_num_timesteps=False)
-        seconds += time.perf_counter() - start
-        if evaluate_policy(model, make_vec_env("Pendulum-v1", 20, seed), 20)[0] > target:
-            return seconds
-    return None
-
-
-def pendulum(runs: Path, seeds: Sequence[int] = (1, 2, 3), target: float = -250) -> Rows:
-    """Seconds until 20 evaluation games average above the target. Ours include start-up and the evaluations."""
-    torch.set_num_threads(1)  # quicker than two for so small a network
-    for seed in seeds:
-        settings = {"evaluation": {"every": 8192, "games": 20}}
-        run = stampede.train("Pendulum-v1", settings=settings, seed=seed, out=runs / str(seed), progress=False)
-        with (run.path / "evaluations.csv").open() as file:
-            passed = [float(row["seconds"]) for row in csv.DictReader(file) if float(row["mean"]) > target]
-        yield {
-            "seed": seed,
-            "ours": run.startup_seconds + passed[0] if passed else None,
-            "whole_run": run.seconds,
-            "final_score": stampede.evaluate(run, 50).mean,
-            "sb3": _sb3_on_pendulum(seed, target),
-        }
-
-
 if __name__ == "__main__":
-    run_script(__doc__, ppo, dqn, pendulum)
+    run_script(__doc__, ppo)

@@ -42,63 +42,21 @@ class Reproduction(NamedTuple):
         return shlex.join(words + [word for key, value in self.settings for word in ("--set", f"{key}={value}")])
 
 
-_ON_PONG = "a3c", "a3c-tb", "ga3c", "ga3c-shuffled", "reinforce-pong"
+_ON_PONG = "a3c", "a3c-adam", "a3c-tb", "ga3c", "ga3c-shuffled", "reinforce-pong"
 _NO_EVALUATOR = (("evaluation.every", 0),)
 _ONE_CORE = ("runtime", "local"), *_NO_EVALUATOR
-# The settings that give each preset the same network and returns.
-_ON_FREEWAY = {
-    "a3c-tb": (("atari.size", 88), ("network.padding", "same"), ("returns.reward_constant", 2)),
-    "a3c-tb-sil": (),
-    "lider": (),
-}
-_LONG_STEPS = ("atari.skip", 8), *_NO_EVALUATOR
-_SLIM = *_ONE_CORE, ("network.trunk", "slim")
-_EIGHT_LEVELS = ("algorithm.samples", 8), ("algorithm.target_samples", 8)
-_FOREGROUND = (("network.input", "foreground"),)
-_LSTM = (("network.lstm", 256),)
-_N_STEP = (("algorithm.n_step", "true"),)
-_REMEDIES = {"": (), "-lr": (("optimizer.lr", 3e-4),), "-foreground": _FOREGROUND}
-_AS_DOPAMINE = (
-    *_SLIM,
-    *_EIGHT_LEVELS,
-    ("algorithm.n_step", 3),
-    ("algorithm.target_every", 8000),
-    ("exploration.mixture", "1:1:0.01:250k"),
-    ("replay.warmup", 20_000),
-)
-REPRODUCTIONS = {
-    **{f"{preset}-on-pong": Reproduction(preset, "pong", "12M", -5) for preset in _ON_PONG},
-    "a3c-lstm-on-pong": Reproduction("a3c", "pong", "12M", -5, settings=_LSTM),
-    "async-nstep-q-on-pong-foreground": Reproduction("async-q", "pong", "12M", -5, settings=_N_STEP + _FOREGROUND),
-    "a3c-lstm-on-pong-start-foreground": Reproduction("a3c", "pong", "2.1M", -5, settings=_LSTM + _FOREGROUND),
-    "a3c-adam-on-pong-lr": Reproduction("a3c-adam", "pong", "12M", -5, settings=(("optimizer.lr", 1e-4),)),
-    "reinforce-pong-on-pong-server": Reproduction(
-        "reinforce-pong", "pong", "12M", -5, settings=(("runtime", "cluster"),)
-    ),
+# One plan for each preset as it ships, so no setting here may change what is learned.
+_PLANS = [
+    *(Reproduction(preset, "pong", "12M", -5) for preset in _ON_PONG),
     # No target score: one lucky game of Breakout lifts the mean of ten past any modest one.
-    "dqn-nips-on-breakout": Reproduction("dqn-nips", "breakout", "2.5M"),
-    **{
-        f"{preset}-on-freeway": Reproduction(preset, "freeway", "1.5M", settings=_NO_EVALUATOR, seeds=(1, 2, 3))
-        for preset in _ON_FREEWAY
-    },
-    # Seed 9's untrained network prefers to go up, so its first games hold a few rewards.
-    **{
-        f"{preset}-on-freeway-lucky": Reproduction(preset, "freeway", "1.5M", settings=_NO_EVALUATOR + same, seeds=(9,))
-        for preset, same in _ON_FREEWAY.items()
-    },
-    **{
-        f"{preset}-on-freeway-skip": Reproduction(preset, "freeway", "300k", settings=_LONG_STEPS, seeds=(1, 2, 3))
-        for preset in _ON_FREEWAY
-    },
-    "rainbow": Reproduction("rainbow", "ms_pacman", "500k", None, "dopamine", _ONE_CORE),
-    "iqn": Reproduction("iqn", "ms_pacman", "500k", None, "dopamine", _ONE_CORE),
-    "rainbow-slim": Reproduction("rainbow", "ms_pacman", "500k", None, "dopamine", _SLIM),
-    "iqn-slim": Reproduction("iqn", "ms_pacman", "500k", None, "dopamine", _SLIM + _EIGHT_LEVELS),
-    **{
-        f"iqn-slim-dopamine{name}": Reproduction("iqn", "ms_pacman", "500k", None, "dopamine", _AS_DOPAMINE + change)
-        for name, change in _REMEDIES.items()
-    },
-}
+    Reproduction("dqn-nips", "breakout", "2.5M"),
+    *(
+        Reproduction(each, "freeway", "1.5M", settings=_NO_EVALUATOR, seeds=(1, 2, 3))
+        for each in ("a3c-tb-sil", "lider")
+    ),
+    *(Reproduction(preset, "ms_pacman", "500k", None, "dopamine", _ONE_CORE) for preset in ("rainbow", "iqn")),
+]
+REPRODUCTIONS = {plan.preset: plan for plan in _PLANS}
 
 
 def _train(plan: Reproduction, seed: int, out: Path) -> bool:
@@ -158,7 +116,7 @@ def reproduce(name: str, plan: Reproduction, runs: Path, results: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=REPRODUCTIONS, metavar="NAME", help=", ".join(REPRODUCTIONS))
+    parser.add_argument("names", nargs="+", choices=REPRODUCTIONS, metavar="PRESET", help=", ".join(REPRODUCTIONS))
     parser.add_argument("--runs", type=Path, default=Path("runs/reproductions"), help="default: %(default)s")
     parser.add_argument("--results", type=Path, default=ROWS, help="a row of JSON for each run")
     options = parser.parse_args()

@@ -1,95 +1,82 @@
-"""Writes the tables and figures of reproductions.md from benchmarks/results: python docs/write_reproductions.py"""
+"""Writes the table and figures of reproductions.md from benchmarks/results: python docs/write_reproductions.py"""
 
+import json
 import re
 from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
-from write_benchmarks import cell, markdown, provenance, read_rows
+from write_benchmarks import RESULTS, cell, markdown
 
+from stampede.config.layers import preset_names
 from stampede.evaluation import published
-from stampede.evaluation.scores import human_normalised
 from stampede.viz.canvas import Target
 from stampede.viz.curves import Curve, History
 from stampede.viz.plots import draw
 
 PAGE = Path(__file__).with_name("reproductions.md")
-_BLOCK = re.compile(r"<!-- results: (\S+) -->\n.*?<!-- end -->", re.DOTALL)
-# Dopamine's DQN is drawn beside every preset, as a yardstick, where a game has no closer published agent.
+_BLOCK = re.compile(r"<!-- results -->\n.*?<!-- end -->", re.DOTALL)
+_HEADINGS = "Preset", "Game", "Seeds", "Steps", "Last training games", "50 evaluation games"
+# Stampede's own recipes and those for other environments have no paper's Atari score to meet.
+_NOT_A_PAPERS = re.compile(r"fast|^async-ppo|^ppo-control$|^reinforce$")
+_AGENTS = {"rainbow": "Rainbow", "iqn": "IQN"}
+# Dopamine's DQN is drawn as a yardstick beside any preset that has no published agent of its own.
 _YARDSTICK = "DQN"
 
 Row = dict[str, Any]
 
 
-def rows_by_game() -> dict[str, list[Row]]:
-    games = defaultdict(list)
-    for row in read_rows("reproductions.jsonl"):
-        games[row["game"]].append(row)
-    return games
+def rows_by(key: str) -> dict[str, list[Row]]:
+    groups = defaultdict(list)
+    for row in map(json.loads, (RESULTS / "reproductions.jsonl").read_text(encoding="utf-8").splitlines()):
+        groups[row[key]].append(row)
+    return groups
 
 
 def _figure(game: str) -> str:
     return f"images/reproductions-{game.replace('_', '-')}.png"
 
 
-def _agent(row: Row) -> str | None:
-    """The published agent that a run can be compared with, step for step."""
-    agents = {"dqn": "DQN", "rainbow": "Rainbow", "iqn": "IQN"}
-    return agents.get(row["preset"]) if row["protocol"] == published.PROTOCOL else None
+def _line(preset: str, seeds: list[Row]) -> list[str]:
+    """One seed shows the interval of its games, and several show the mean of their means."""
+    evaluation = seeds[0]["evaluation"] if len(seeds) == 1 else fmean(row["evaluation"][0] for row in seeds)
+    return [
+        cell(preset, "code"),
+        cell(seeds[0]["game"], "code"),
+        cell(len(seeds), "d"),
+        cell(fmean(row["steps"] for row in seeds), "k"),
+        cell(fmean(row["last_games"] for row in seeds), ",.1f"),
+        cell(evaluation, ",.1f"),
+    ]
 
 
-def _comparison(row: Row) -> dict[str, str]:
-    game = row["game"]
-    agent = _agent(row)
-    score = agent and published.score_at(agent, game, row["steps"])
-    if not score:
-        return {}
-    ours = row["second_half"], row["evaluation"][0]
-    ratios = [human_normalised(game, each) / human_normalised(game, score) for each in ours]
-    return {"Published": cell(score, ",.0f"), "HNS ÷ published": " and ".join(cell(ratio, ".2f") for ratio in ratios)}
-
-
-def _cells(row: Row) -> dict[str, str]:
-    style = ",.1f" if abs(row["last_games"]) < 100 else ",.0f"
-    return {
-        "Run": cell(row["name"], "code"),
-        "Seed": cell(row["seed"], "d"),
-        "Steps": cell(row["steps"], "k"),
-        "Training, second half": cell(row["second_half"], style),
-        "Last 10 training games": cell(row["last_games"], style),
-        "50 evaluation games": cell(row["evaluation"], style),
-        **_comparison(row),
-    }
-
-
-def results(game: str, rows: list[Row]) -> str:
-    lines = [_cells(row) for row in rows]
-    headings = list(max(lines, key=len))
-    table = markdown(headings, ([line.get(heading, "") for heading in headings] for line in lines))
-    commands = "\n".join(row["command"] for row in rows)
-    figure = f"![Training scores on {game}, beside the published agents']({_figure(game)})"
-    return f"{figure}\n\n{table}\n*{provenance(rows)}.*\n\n```\n{commands}\n```\n"
+def results() -> str:
+    runs = rows_by("preset")
+    lines = sorted((_line(*each) for each in runs.items()), key=lambda line: line[1])
+    untried = [name for name in preset_names() if name not in runs and not _NOT_A_PAPERS.search(name)]
+    lines += [[cell(name, "code"), "not run"] for name in sorted(untried)]
+    games = rows_by("game")
+    machines = ", ".join(sorted({row["machine"] for rows in games.values() for row in rows}))
+    figures = "".join(f"![Training scores on {game}]({_figure(game)})\n" for game in sorted(games))
+    return f"{markdown(_HEADINGS, lines)}\n*{machines}.* `benchmarks/reproductions.py PRESET`\n\n{figures}"
 
 
 def page() -> str:
-    games = rows_by_game()
-    text = PAGE.read_text(encoding="utf-8")
-    if missing := games.keys() - set(_BLOCK.findall(text)):
-        raise SystemExit(f"Give {PAGE.name} a section with '<!-- results: {min(missing)} -->' and '<!-- end -->'.")
-    return _BLOCK.sub(lambda at: f"<!-- results: {at[1]} -->\n\n{results(at[1], games[at[1]])}\n<!-- end -->", text)
+    return _BLOCK.sub(lambda _: f"<!-- results -->\n\n{results()}\n<!-- end -->", PAGE.read_text(encoding="utf-8"))
 
 
 def write_figure(game: str, rows: list[Row]) -> None:
     methods = defaultdict(list)
     for row in rows:
-        methods[row["name"]].append(History(game, row["protocol"], Curve(*np.array(row["curve"]).T)))
-    agents = [agent for agent in map(_agent, rows) if agent] or [_YARDSTICK]
+        methods[row["preset"]].append(History(game, row["protocol"], Curve(*np.array(row["curve"]).T)))
+    agents = [_AGENTS.get(preset, _YARDSTICK) for preset in methods]
     labelled = {published.label(agent): agent for agent in agents}
     draw(methods, labelled, "steps", Target(PAGE.parent / _figure(game), "png"))
 
 
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
-    for game_and_rows in rows_by_game().items():
+    for game_and_rows in rows_by("game").items():
         write_figure(*game_and_rows)
