@@ -207,7 +207,6 @@ def test_a_snapshot_with_arrays_survives_as_a_bookmark():
         ({}, 2.74, 3, 1),
         ({"refresher.add_all": True}, 9, 3, 1),
         ({"refresher.update_in_rollout": False}, 0, 3, 0),
-        ({"refresher.longest": 2, "refresher.add_all": True}, 0, 0, 0),
     ],
 )
 def test_which_rollouts_are_kept(settings, old_return, added, updates):
@@ -215,8 +214,16 @@ def test_which_rollouts_are_kept(settings, old_return, added, updates):
     rollout = rig.collect()
     rig.find(Refresher).refresh(Start(rollout.observations[0, 0], rollout.bookmarks[0, 0], old_return))
     assert (rig.shared.past.r.entries.added, rig.counters.updates) == (added, updates)
-    assert rig.counters.steps == 7 + settings.get("refresher.longest", 3)
+    assert rig.counters.steps == 7 + 3
     assert rig.counters.metrics.means()["refresh_success"] == (added > 0 and old_return < 2.75)
+
+
+def test_a_rollout_that_reaches_the_limit_is_discarded(monkeypatch):
+    monkeypatch.setattr("stampede.algorithms.lider._LONGEST", 2)
+    rig = Rig(Counting, "lider", {**PLAIN, "refresher.add_all": True})
+    rollout = rig.collect()
+    rig.find(Refresher).refresh(Start(rollout.observations[0, 0], rollout.bookmarks[0, 0], 0))
+    assert (rig.shared.past.r.entries.added, rig.counters.updates, rig.counters.steps) == (0, 0, 7 + 2)
 
 
 def test_a_long_rollout_makes_one_update_on_all_its_steps(monkeypatch):

@@ -287,7 +287,7 @@ def test_advice_ends_at_step_69075():
 
 @pytest.mark.parametrize(
     ("action", "settings", "is_followed"),
-    [(1, {}, True), (0, {}, True), (0, {"noop": False}, False), (1, {"advice": False}, False)],
+    [(1, {}, True), (0, {}, True), (0, {"noop": False}, False), (1, {"decay": 0}, False)],
 )
 def test_advice(action, settings, is_followed):
     adviser = {"policy": always(Counting, action), "decay": 1 - 1e-12, **settings}
@@ -314,6 +314,9 @@ def test_shaping_carries_across_rollouts_resets_with_the_episode_and_changes_ret
     assert rig.counters.metrics.counts()["shaping_count"] == 6
     rewarded = Rig(Counting, "a2c", {"adviser.policy": always(Counting, 1)})
     assert not rewarded.collect().bonuses.any()
+    unshaped = Rig(Delayed, "a2c", {"adviser.policy": always(Delayed, 1), "adviser.shaping_factor": 0})
+    assert not unshaped.collect().bonuses.any()
+    assert unshaped.counters.metrics.counts()["shaping_count"] == 0
 
 
 def test_advice_acts_in_training_and_never_in_evaluation():

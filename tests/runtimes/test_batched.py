@@ -41,10 +41,11 @@ def test_a_full_queue_blocks_actors_and_loses_nothing():
 
 
 def test_every_prediction_returns_to_the_actor_that_asked():
-    settings = {"workers": 3, "actors": 7, "batched.predictors": 1, "batched.prediction_batch": 4, "network.lstm": 4}
+    settings = {"workers": 3, "actors": 7, "batched.predictors": 1, "network.lstm": 4}
     rig = Rig(Delayed, "ga3c", settings)
     random = np.random.default_rng(0)
     (predictor,) = roles(rig, Predictor)
+    predictor.largest_batch = 4
     channels = rig.shared.channels
     for asking in channels, channels[1:], channels[::2]:
         questions = [

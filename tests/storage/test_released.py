@@ -113,6 +113,28 @@ def test_a_run_with_a_setting_that_is_gone_opens_and_says_so(capsys):
     assert "used algorithm.temperature=0.03" in capsys.readouterr().err
 
 
+def test_a_runs_switches_are_converted_and_a_changed_constant_is_listed():
+    config = shutil.copytree(RUNS / "lider", Path("run")) / "config.toml"
+    text = config.read_text().replace("advice = true", "advice = false").replace("longest = 10000", "longest = 50")
+    config.write_text(text)
+    (run,) = read_runs([Path("run")])
+    assert (run.config.adviser.decay, run.config.adviser.shaping_factor) == (0, 1)
+    assert run.config.retired == ["refresher.longest=50"]
+
+
+def test_a_users_file_may_hold_a_constant_at_its_value_and_at_no_other():
+    Path("mine.toml").write_text('preset = "a2c"\nbatched.prediction_batch = 128\n')
+    assert stampede.train(Delayed, config="mine.toml", steps=80, progress=False).steps == 80
+    Path("mine.toml").write_text('preset = "a2c"\nbatched.prediction_batch = 64\n')
+    with pytest.raises(stampede.InputError, match=r"prediction_batch' is gone.*always 128"):
+        stampede.train(Delayed, config="mine.toml")
+
+
+def test_an_own_algorithm_keeps_settings_that_are_named_like_those_that_are_gone():
+    own = {"algorithm": {"name": "mine:Soft", "temperature": 0, "standardize": True}}
+    assert migrations.settings(own) == own
+
+
 def test_a_users_file_with_a_preset_and_a_setting_that_are_gone_trains():
     Path("mine.toml").write_text('preset = "a3c-lstm"\nruntime = "local"\noptimizer.final_lr_share = 0.5\n')
     (run,) = read_runs([stampede.train(Delayed, config="mine.toml", steps=5, progress=False).path])

@@ -12,7 +12,7 @@ import stampede
 from stampede import InputError
 from stampede.config.files import as_toml, read_config_file
 from stampede.config.tables import parse_assignments, read_toml, tidy
-from stampede.storage import migrations
+from stampede.storage.folder import read_config
 from stampede.training.resolve import resolve, resolve_resumed
 
 FILE = Path("config.toml")
@@ -21,7 +21,7 @@ RELEASED = sorted(FIXTURES.rglob("config.toml"))
 
 def resumed(text):
     FILE.write_text(text)
-    return resolve_resumed(migrations.config(read_config_file(FILE)), {}, 0)
+    return resolve_resumed(read_config(FILE), {}, 0)
 
 
 def test_a_config_cut_at_any_byte_is_refused():

@@ -19,7 +19,7 @@ _LOOK_BACK = 0.85  # the discount in F
 def psi(settings: Advising, steps: int) -> float:
     """The chance that an actor asks for advice."""
     chance = settings.decay**steps
-    return chance if settings.advice and chance > _LEAST_PSI else 0.0
+    return chance if settings.decay and chance > _LEAST_PSI else 0.0
 
 
 def _log_softmax(scores: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ class Adviser:
         rows = np.arange(len(actions))
         chance = psi(settings, self.counters.steps)
         self.counters.metrics.record("psi", chance)
-        if not chance and not settings.shaping:
+        if not chance and not settings.shaping_factor:
             return
         probabilities = np.exp(_log_softmax(self.model.predict(observations)[0]))
         self.counters.metrics.record("adviser_confidence", float(probabilities.max(1).mean()))
@@ -63,7 +63,7 @@ class Adviser:
             actions[advised] = best[advised]
             log_probabilities[advised] = _log_softmax(scores)[rows, best][advised]
             self.counters.metrics.record("advice_count", int(advised.sum()))
-        self._approved = confident[rows, actions] & settings.shaping
+        self._approved = confident[rows, actions] & (settings.shaping_factor > 0)
 
     def bonuses(self, rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> np.ndarray:
         """F_t = φ_t/discount − φ_{t−1}, and 0 on terminal or rewarded steps."""

@@ -17,6 +17,7 @@ from stampede.replay.buffer import Batch
 from stampede.replay.demos import DemoBuffer
 
 _PRETRAINING_STEPS = 2000
+_SHARE = 0.25  # of a batch that is recorded transitions, at first
 
 
 class DemoReplay:
@@ -33,7 +34,7 @@ class DemoReplay:
         return int(after - before)
 
     def count_in(self, batch_size: int) -> int:
-        share = self._settings.share * demonstration_chance(self._settings, self._context.steps())
+        share = _SHARE * demonstration_chance(self._settings, self._context.steps())
         return min(math.ceil(share * batch_size), batch_size - 1)
 
     def draw(self, count: int, n_step: int) -> Batch:

@@ -17,6 +17,7 @@ from stampede.storage import migrations
 
 METRICS = "refresh_success", "refresh_old_return", "refresh_new_return", "refresh_step_count"
 
+_LONGEST = 10_000  # a rollout that reaches this many steps is discarded
 _NO_EXPLORATION = np.zeros(1)
 
 
@@ -53,7 +54,7 @@ class Refresher(Role):
         earned = (steps - self._counted_steps) * self._settings.share / (1 - self._settings.share)
         # With very many cores, one refresher cannot keep up, and must still let its worker's other roles run.
         self._counted_steps = steps
-        self._credit = min(self._credit + earned, self._settings.longest)
+        self._credit = min(self._credit + earned, _LONGEST)
         while self._credit >= 1:
             start = self._source.draw_start(self._random)
             if start is None:
@@ -70,7 +71,7 @@ class Refresher(Role):
         self._credit -= len(episode.actions)
         self._counted_steps += len(episode.actions)
         record("refresh_step_count", len(episode.actions))
-        if len(episode.actions) >= self._settings.longest:
+        if len(episode.actions) >= _LONGEST:
             record("refresh_success", 0)
             return
         returns = self._rehearsal.bellman.episode_returns(episode.rewards, last_value)
@@ -101,7 +102,7 @@ class Refresher(Role):
 
         state = read_bookmark(start.bookmark, envs.backend, start.observation)
         envs.set_state([migrations.bookmarked(state, self._env_name)])
-        for _ in itertools.islice(Driver(envs, restarts=0).play(act), self._settings.longest):
+        for _ in itertools.islice(Driver(envs, restarts=0).play(act), _LONGEST):
             self._learner.counters.add_steps(1)
             episode.rewards.append(float(np.float32(envs.rewards[0])))  # as rollouts hold it, so that equal play ties
             if envs.terminated[0]:

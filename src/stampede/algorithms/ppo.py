@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017), with w = π/π_old:
 
-L = −min(w·A, clamp(w, 1−ε, 1+ε)·A) + c·(G − V)² − β·H
+L = −min(w·A, clamp(w, 1−ε, 1+ε)·A) + c·(G − V)² − β·H        A is standardised within each minibatch
 """
 
 from collections.abc import Iterator
@@ -32,8 +32,6 @@ class PPOSettings(Section):
     """c, the weight of the squared value error."""
     entropy_weight: ScheduledWeight = 0.01
     """β, the weight of the entropy bonus."""
-    standardize: bool = True
-    """Standardise advantages within each minibatch."""
 
 
 class PPO(Algorithm):
@@ -60,7 +58,7 @@ class PPO(Algorithm):
     ) -> Tensor:
         settings = self.settings
         advantages = returns - old_values
-        if settings.standardize and len(advantages) > 1:
+        if len(advantages) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         log_probabilities, entropies = self.network.distribution.terms(outputs.scores, actions)
         log_ratios = log_probabilities - old_log_probabilities

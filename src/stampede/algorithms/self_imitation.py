@@ -17,6 +17,7 @@ from stampede.replay.episodes import Episode, EpisodeBuffers
 
 METRICS = ("useful_share",)
 METRICS_WITH_R = "useful_from_d", "useful_from_r"
+PRIORITY_EXPONENT = 0.6  # samples are drawn in proportion to A⁺ to this power
 
 _LEAST_PRIORITY = 1e-6
 
@@ -122,7 +123,7 @@ class Imitator(Role):
         size = len(gains) // 2
         if self._refreshing.second_draw == "uniform":
             return 2 * np.arange(size) + self._random.integers(2, size=size)
-        priorities = np.maximum(gains, _LEAST_PRIORITY).astype(np.float64) ** self._settings.priority_exponent
+        priorities = np.maximum(gains, _LEAST_PRIORITY).astype(np.float64) ** PRIORITY_EXPONENT
         return self._random.choice(len(gains), size, p=priorities / priorities.sum())
 
     def _record(self, useful: np.ndarray, sources: list[ReplayBuffer]) -> None:

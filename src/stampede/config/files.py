@@ -36,12 +36,6 @@ def read_config_file(path: Path) -> dict[str, Any]:
         )
     values = parse_toml(text, path)
     check_format(values.get("format", CONFIG_FORMAT), CONFIG_FORMAT, f"'{path}'")
-    if is_written_by_a_run(values):
-        # The run did without whatever settings are newer than its file, even if its preset now uses them.
-        for name in "network", "optimizer":
-            if isinstance(values[name], dict):
-                values[name] = Config.model_fields[name].default.model_dump() | values[name]
-        values.setdefault("action_mask", False)
     return values
 
 

@@ -14,14 +14,12 @@ class Transfer(Section):
     """The highest layer that is copied."""
     frozen: Literal["none", "conv1", "conv2", "conv3", "convolutions", "dense"] = "none"
     """The highest layer that never changes."""
-    rescale_head: bool = True
-    """Divide a copied policy head's weights and biases each by their largest magnitude."""
     steps: Whole = 0
     """Steps that the policy has behind it. The schedules of γ and of the algorithm go on from there."""
 
 
 class Demonstrating(Section):
-    FOR_DQN: ClassVar = "share", "pretraining", "margin", "temperature", "margin_weight", "hold_keys"
+    FOR_DQN: ClassVar = "pretraining", "margin", "temperature", "margin_weight", "hold_keys"
 
     path: str = ""
     """A dataset whose games are trained on as if the agent had played them."""
@@ -29,8 +27,6 @@ class Demonstrating(Section):
     """Recorded steps to train on before acting, with a policy gradient."""
     until: Whole = 1_000_000
     """Up to this step T, a demonstration follows an episode with chance max(1 − T/until, 1/30); 0 for never."""
-    share: Decay = 0.25
-    """DQN: recorded transitions make up this share of a batch, times that chance."""
     pretraining: Whole = 500
     """DQN: batches of recorded transitions alone, spread over the run's first 2,000 steps."""
     margin: Weight = 0.1
@@ -46,18 +42,14 @@ class Demonstrating(Section):
 class Advising(Section):
     policy: str = ""
     """A frozen policy file that advises the actors."""
-    advice: bool = True
-    """With chance ψ, take the adviser's best action if it is confident of it."""
-    shaping: bool = True
-    """Add a look-back bonus for actions that the adviser is confident of."""
     confidence: Share = 0.8
-    """The probability from which the adviser counts as confident."""
+    """The probability from which the adviser's choice of an action is followed, or earns a bonus."""
     noop: bool = True
     """Whether the no-op action can be advised or earn a bonus."""
     decay: Decay = 0.9999
-    """ψ is this to the power of the run's steps, and 0 once that is below 0.001."""
+    """Actors take advice with chance ψ: this to the power of the run's steps, until that is 0.001. 0 for no advice."""
     shaping_factor: Weight = 1.0
-    """Scales the bonus."""
+    """Scales the look-back bonus for actions that the adviser is confident of; 0 for no shaping."""
 
 
 class Cloning(Section):
@@ -129,8 +121,6 @@ class Imitation(Section):
     """e, the weight of the entropy bonus."""
     advantage_cap: Weight = 0.0
     """A⁺ counts as at most this, and the value term is linear beyond it; 0 for no cap."""
-    priority_exponent: Share = 0.6
-    """Samples are drawn in proportion to A⁺ to this power."""
     importance_exponent: Share = 0.0
     """β of the importance weights; 0 weighs all samples alike."""
 
@@ -138,8 +128,6 @@ class Imitation(Section):
 class Refreshing(Section):
     share: float = Field(default=1 / 16, gt=0, le=0.5)
     """The refresher's share of the run's steps."""
-    longest: Integer = Field(default=10_000, ge=2, le=100_000)
-    """A rollout that reaches this many steps is discarded."""
     add_all: bool = False
     """Keep every rollout, not only those that beat the stored return."""
     update_in_rollout: bool = True

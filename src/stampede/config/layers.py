@@ -9,6 +9,7 @@ from typing import Any
 from stampede.config.atari import ATARI_100K_STEPS, PROTOCOLS, Atari
 from stampede.config.files import flattened
 from stampede.config.games import GameName, check_id_exists, find_game, settings_of_keywords, without_ale_module
+from stampede.config.network import WITH_TILES
 from stampede.config.removed import REMOVED_PRESETS
 from stampede.config.schedule import is_schedule
 from stampede.config.tables import merge, tidy
@@ -16,17 +17,11 @@ from stampede.util.errors import InputError, suggest
 
 _FOLDER = resources.files("stampede") / "presets"
 BUDGET = "steps", "seconds", "until_score"
-# The only value that each of these can have with colour tiles.
-_WITH_TILES = {
-    "wrappers": "[]",
-    "atari.observation": "screen",
-    "atari.preprocessing": "tiles",
-    "atari.size": "",
-    "network.module": "",
-    "network.trunk": "tiles",
-    "network.input": "raw",
-    "network.padding": "cover",
-    "network.layer_norm": "false",
+# Any other value asks for frames: in place of tiles, for the user's own code to read, or for a layer that tiles lack.
+_FOR_TILES = {
+    **{"atari.observation": "screen", "atari.preprocessing": "tiles", "atari.size": "", "network.trunk": "tiles"},
+    **{"wrappers": "[]", "network.module": ""},
+    **{f"network.{name}": str(value).lower() for name, value in WITH_TILES.items()},
 }
 
 
@@ -87,7 +82,7 @@ def _fast_for(given: Mapping[str, Any], needs_gray: bool) -> str:
     if settings.get("atari.preprocessing") == "tiles":
         return "fast"
     needs_gray |= settings.get("atari.protocol") == "atari100k"  # few steps, from each of which gray learns more
-    needs_gray |= any(settings.get(name, value) != value for name, value in _WITH_TILES.items())
+    needs_gray |= any(settings.get(name, value) != value for name, value in _FOR_TILES.items())
     return "fast-gray" if needs_gray else "fast"
 
 

@@ -9,6 +9,9 @@ from stampede.config.base import Integer, Positive, Section, Share, Weight
 Width = Annotated[Integer, Field(ge=1, le=4096)]
 Filter = Annotated[list[Annotated[Integer, Field(ge=1, le=512)]], Field(min_length=3, max_length=3)]
 
+# The only values that these settings can have with the trunk `tiles`.
+WITH_TILES = {"layer_norm": False, "padding": "cover", "input": "raw"}
+
 
 class Network(Section):
     trunk: Literal["nips", "slim", "nature", "mlp", "tiles"] = "nips"
@@ -75,8 +78,9 @@ class Network(Section):
             raise ValueError("network.atoms and cosines need network.lstm=0")
         if (self.threshold or self.least_activity) and self.trunk != "tiles":
             raise ValueError("network.threshold and least_activity are for network.trunk=tiles")
-        if self.trunk == "tiles" and (self.layer_norm or self.padding == "same" or self.input != "raw"):
-            raise ValueError("network.trunk=tiles needs network.layer_norm=false, padding=cover and input=raw")
+        for name, needed in WITH_TILES.items() if self.trunk == "tiles" else ():
+            if getattr(self, name) not in (needed, "valid"):  # as a run stores a `cover` that adds nothing
+                raise ValueError(f"network.trunk=tiles needs network.{name}={str(needed).lower()}")
         return self
 
     @property

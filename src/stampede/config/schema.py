@@ -19,8 +19,6 @@ class Cluster(Section):
     """A push holds a machine's Hogwild updates, or gradients that the server applies on arrival or in rounds."""
     interval: Positive = Field(default=0.25, le=60)
     """`combined`: seconds from the answer to one push until the next."""
-    beta1: Decay = 0.5
-    """`combined`: the most that Adam's β₁ may be, because stale updates act as momentum of their own."""
     max_staleness: Whole | None = None
     """Drop a push if the server has made more than this many updates since the weights that it started from."""
     shards: Integer = Field(default=1, ge=1, le=64)
@@ -103,8 +101,6 @@ class Batched(Section):
     """Roles that run the network for actors, at most one to a process."""
     trainers: Integer = Field(default=2, ge=1, le=64)
     """Roles that learn from rollouts, at most one to a process."""
-    prediction_batch: Integer = Field(default=128, ge=1, le=4096)
-    """Most observations in one prediction."""
     queue: Integer = Field(default=100, ge=1, le=10_000)
     """Actors' rollouts that may wait for a trainer before actors block; at least one for each actor."""
     gather: Integer = Field(default=1, ge=1, le=4096)

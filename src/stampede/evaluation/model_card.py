@@ -13,7 +13,7 @@ import numpy as np
 import tomli_w
 
 from stampede.config.code import Code, names_code
-from stampede.config.files import FILE_SETTINGS, read_config_file
+from stampede.config.files import FILE_SETTINGS
 from stampede.envs.process import borrowed_generators, seed_generators
 from stampede.envs.task import Factory
 from stampede.evaluation.api import evaluate, task_for
@@ -21,7 +21,7 @@ from stampede.evaluation.scenes import film_start
 from stampede.evaluation.scores import Evaluation
 from stampede.evaluation.video import check_can_write
 from stampede.networks.engine import one_thread
-from stampede.storage.folder import CONFIG
+from stampede.storage.folder import CONFIG, read_config
 from stampede.storage.hub import hub_library
 from stampede.storage.policy import LATEST, Policy, PolicyCard, player_of
 from stampede.util.errors import InputError
@@ -98,7 +98,7 @@ def _model_card(card: PolicyCard, result: Evaluation, has_config: bool) -> str:
 
 def _shareable_config(file: Path) -> str:
     """Without the folders of this machine."""
-    values = read_config_file(file)
+    values = read_config(file)
     for table, key in FILE_SETTINGS:
         if values.get(table, {}).get(key):
             values[table][key] = PureWindowsPath(values[table][key]).name  # which splits at either slash

@@ -19,7 +19,8 @@ def layers_up_to(network: Network, depth: str) -> nn.Module:
     return nn.ModuleList(list(layers)[: int(count)])
 
 
-def copy_layers(source: Network, network: Network, settings: Transfer) -> None:
+def copy_layers(source: Network, network: Network, settings: Transfer, is_clone: bool) -> None:
+    """A clone's policy head is divided by its largest magnitudes, as de la Cruz et al. (2019) do."""
     given, wanted = (dict(layers_up_to(each, settings.depth).named_parameters()) for each in (source, network))
     for name in sorted(given.keys() | wanted.keys()):
         shapes = [tuple(each[name].shape) if name in each else "absent" for each in (given, wanted)]
@@ -33,11 +34,6 @@ def copy_layers(source: Network, network: Network, settings: Transfer) -> None:
     with torch.no_grad():
         for name, parameter in wanted.items():
             parameter.copy_(given[name])
-        if (
-            settings.depth == "all"
-            and settings.rescale_head
-            and network.head == "policy"
-            and network.log_deviations is None
-        ):
+        if settings.depth == "all" and is_clone and network.head == "policy" and network.log_deviations is None:
             for parameter in network.scores.parameters():
                 parameter.div_(parameter.abs().max().item() or 1)

@@ -62,7 +62,7 @@ class Predictor(Role):
     name = "predictor"
     channels: list[Channel]
     learner: Learner
-    largest_batch: int
+    largest_batch: int = 128
 
     def turn(self) -> bool:
         asking = [channel for channel in self.channels if channel.is_asking]

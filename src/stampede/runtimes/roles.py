@@ -48,7 +48,6 @@ def build_roles(shared: SharedState, number: int, send: Send) -> list[Role]:
 
 
 def _training_roles(shared: SharedState, number: int, send: Send) -> list[Role]:
-    settings = shared.spec.config.batched
     worker = shared.placement.workers[number]
     roles: list[Role] = []
     if shared.channels and worker.group is not None:
@@ -60,16 +59,14 @@ def _training_roles(shared: SharedState, number: int, send: Send) -> list[Role]:
         return roles
     learner = _learner(shared, worker.trains_on)
     if worker.predicts_for:
-        roles.append(
-            Predictor([shared.channels[group] for group in worker.predicts_for], learner, settings.prediction_batch)
-        )
+        roles.append(Predictor([shared.channels[group] for group in worker.predicts_for], learner))
     if not worker.trains_on:
         return roles
     algorithm = _algorithm(shared, learner, number)
     before, after = _companions(shared, number, algorithm, learner)
     if shared.channels:
         channels = [shared.channels[group] for group in worker.trains_on]
-        learning: Learning = Trainer(algorithm, learner, before + after, channels, settings.gather)
+        learning: Learning = Trainer(algorithm, learner, before + after, channels, shared.spec.config.batched.gather)
     else:
         collector = RolloutCollector(shared, number, algorithm.act, algorithm.random, send)
         layout = shared.spec.rollout_layout(len(shared.placement.groups[number]))

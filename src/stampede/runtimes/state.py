@@ -149,7 +149,7 @@ def _episode_buffers(spec: RunSpec, memory: int) -> EpisodeBuffers | None:
     refresher = spec.config.refresher
     if imitation is None:
         return None
-    settings = Replay(capacity=imitation.capacity, priority_exponent=imitation.priority_exponent)
+    settings = Replay(capacity=imitation.capacity, priority_exponent=self_imitation.PRIORITY_EXPONENT)
     most = frame_allowance(settings, spec.bytes_per_frame, memory // (3 if refresher else 1), "imitation.capacity")
     lanes = spec.config.actors + bool(refresher and refresher.one_buffer)
     entries = ReplayBuffer(settings, lanes, spec.layout, most)

@@ -4,17 +4,29 @@ import itertools
 import re
 import time
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import portalocker
 
-from stampede.config.files import as_toml
+from stampede.config.files import as_toml, read_config_file
 from stampede.config.schema import Config
+from stampede.storage import migrations
 from stampede.storage.archive import write_atomically
 from stampede.util.errors import InputError
 
 CONFIG = "config.toml"
 _LOCK = ".lock"
+
+
+def read_config(file: Path) -> dict[str, Any]:
+    """A user's or a run's, of any release, in today's terms."""
+    return migrations.config(migrations.with_newer_settings(read_config_file(file)))
+
+
+def run_config(run: Path) -> dict[str, Any]:
+    if not (run / CONFIG).is_file():
+        raise InputError(f"'{run}' is not a run folder: it has no {CONFIG}.")
+    return read_config(run / CONFIG)
 
 
 def check_is_free(path: Path) -> None:

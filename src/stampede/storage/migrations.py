@@ -5,14 +5,15 @@ import contextlib
 import hashlib
 import inspect
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from stampede.config.base import parse_count
 from stampede.config.files import flattened, is_written_by_a_run
-from stampede.config.removed import REMOVED_PRESETS
+from stampede.config.removed import FIXED_SETTINGS, REMOVED_PRESETS
+from stampede.config.schema import Config
 from stampede.config.tables import merge, tidy
 from stampede.util.counters import Metrics
 
@@ -21,63 +22,90 @@ _ALE_VERSION = "0.12.1"  # whose states checkpoints of format 1 hold
 _ROLES_BY_KEY = {"warmup": "demonstrator", "episodes": "imitator", "env": "refresher", "finished_mark": "evaluator"}
 _ROLES_BY_KEY |= {"algorithm": "learner", "actors": "actors"}
 _NEWER_METRICS = "approx_kl", "clip_fraction", "explained_variance"  # than a checkpoint that does not name its own
-# Settings of format 1 that are gone, with the values at which a run is the same without them.
-_RETIRED: dict[str, dict[str, Any]] = {
-    "algorithm": {"temperature": 0, "gap_limit": 0},
-    "exploration": {"per_actor": []},
-    "returns": {"compress_epsilon": 0},
-    "imitation": {"weight": 1},
-    "demos": {"rollout": 20, "entropy_weight": 0.01, "floor": 1 / 30},
-    "adviser": {"least_psi": 0.001, "potential": 0.001, "look_back": 0.85},
-    "cluster": {"gain": 1.5},
-    "evaluation": {"clip_steps": 300},
+# Settings that are gone, with the values at which a run is the same without them.
+_RETIRED: dict[str, Any] = FIXED_SETTINGS | {
+    "algorithm.temperature": 0,
+    "algorithm.gap_limit": 0,
+    "algorithm.standardize": True,
+    "exploration.per_actor": [],
+    "returns.compress_epsilon": 0,
+    "transfer.rescale_head": True,
 }
+# Beside a key that only the built-in algorithm had. Elsewhere these are settings of the user's own algorithm.
+_ONLY_BESIDE = {"algorithm.temperature": "gap_limit", "algorithm.standardize": "value_clip"}
+
+
+def with_newer_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """A run did without whatever settings are newer than its file, even if its preset now uses them."""
+    if not is_written_by_a_run(values):
+        return values
+    defaults = {name: Config.model_fields[name].default.model_dump() for name in ("network", "optimizer")}
+    return merge(defaults | {"action_mask": False}, values)
 
 
 def config(values: dict[str, Any]) -> dict[str, Any]:
     """A config file: a run's, or one that the user wrote, which states no format."""
     if not is_written_by_a_run(values):
         return settings(values)
-    if str(values["format"]) not in ("1", "1.0"):
-        return values
-    values = settings(values) | {"format": 2}
-    if values.get("preset") == "fast":
-        values["preset"] = _former_fast("atari" in values)
-    if isinstance(replay := values.get("replay"), dict) and replay.get("importance_exponent"):
-        values["replay"] = replay | {"importance_exponent": f"{replay['importance_exponent']} to 1 by 100%"}
-    return _retire(values)
+    if str(values["format"]) in ("1", "1.0"):
+        values = settings(values) | {"format": 2}
+        if values.get("preset") == "fast":
+            values["preset"] = _former_fast("atari" in values)
+        if isinstance(replay := values.get("replay"), dict) and replay.get("importance_exponent"):
+            values["replay"] = replay | {"importance_exponent": f"{replay['importance_exponent']} to 1 by 100%"}
+    return _converted(values, _convert_adviser, _retire)
 
 
 def _former_fast(is_atari: bool) -> str:
     return "fast-gray" if is_atari else "fast-gym"
 
 
+def _retired_in(values: dict[str, Any]) -> list[tuple[str, dict[str, Any], str]]:
+    """The name, table and key of each setting that is gone."""
+    found = []
+    for name in _RETIRED:
+        owner, _, key = name.partition(".")
+        table = values.get(owner)
+        if isinstance(table, dict) and key in table and _ONLY_BESIDE.get(name, key) in table:
+            found.append((name, table, key))
+    return found
+
+
 def _retire(values: dict[str, Any]) -> dict[str, Any]:
-    """A setting that made a difference is listed in `retired`, so that the run is not taken for one without it."""
-    retired = []
-    for name, keys in _RETIRED.items():
-        table = values.get(name)
-        # Outside DQN's family, a `temperature` is a setting of the user's own algorithm.
-        if not isinstance(table, dict) or (name == "algorithm" and "gap_limit" not in table):
-            continue
-        for key in keys.keys() & table.keys():
-            value = table.pop(key)
-            is_usual_epsilon = (table.get("compress"), value) in [("sqrt", 0.01), ("log", 0.6)]
-            if value != keys[key] and not is_usual_epsilon:
-                retired.append(f"{name}.{key}={value}")
-    return values | {"retired": sorted(retired)} if retired else values
+    """A run lists in `retired` what made a difference, so that it is not taken for one without it."""
+    for name, table, key in _retired_in(values):
+        value = table[key]
+        is_usual_epsilon = (table.get("compress"), value) in [("sqrt", 0.01), ("log", 0.6)]
+        is_trained_head = key == "rescale_head" and not value and table.get("steps")
+        if value == _RETIRED[name] or is_usual_epsilon or is_trained_head:
+            del table[key]
+        elif is_written_by_a_run(values):
+            values["retired"] = sorted([*values.get("retired", []), f"{name}={table.pop(key)}"])
+    return values
 
 
 def settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Presets that are gone are spelt out, and the settings that stood for schedules become schedules."""
+    """Presets and settings that are gone are spelt in today's terms, where there are any."""
     values = dict(values)
     if (preset := str(values.get("preset"))) in REMOVED_PRESETS:
         successor, added = REMOVED_PRESETS[preset]
         values = merge(tidy(added), values) | {"preset": successor}
-    # What is incomplete or no number stays as it is, and is then refused with its upgrade step.
-    for convert in _convert_rates, _convert_gamma, _convert_gap:
+    return _converted(values, _convert_rates, _convert_gamma, _convert_gap, _convert_adviser, _retire)
+
+
+def _converted(values: dict[str, Any], *steps: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
+    """What is incomplete or no number stays as it is, and is then refused with its upgrade step."""
+    for convert in steps:
         with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError):
             values = convert({key: dict(value) if isinstance(value, dict) else value for key, value in values.items()})
+    return values
+
+
+def _convert_adviser(values: dict[str, Any]) -> dict[str, Any]:
+    table = values["adviser"]
+    for switch, amount in ("advice", "decay"), ("shaping", "shaping_factor"):
+        if isinstance(table.get(switch), bool) and not table.pop(switch):
+            table[amount] = 0.0
     return values
 
 
@@ -144,6 +172,9 @@ def checkpoint(state: dict[str, Any], version: int) -> dict[str, Any]:
     if version > 1:
         return state
     _convert_interface(state["interface"])
+    state.setdefault("config", "")
+    state.setdefault("pool", {"gradient": np.zeros(0, np.float32), "count": 0})
+    state["journal"].setdefault("running_reward", None)
     for role in (role for worker in state["workers"] for role in worker):
         role.setdefault("role", next((name for key, name in _ROLES_BY_KEY.items() if key in role), "predictor"))
         if "actors" in role:
@@ -154,7 +185,9 @@ def checkpoint(state: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def metric_names(state: dict[str, Any], metrics: Metrics) -> list[str]:
-    """Those of a checkpoint that does not name them, given the run's."""
+    """Those of a checkpoint. The first release did not name them, so they follow from the run's."""
+    if names := state.get("metrics"):
+        return list(names)
     fits = state["tally"]["sums"].shape == metrics.sums().shape
     return [name for name in metrics.names if fits or name not in _NEWER_METRICS]
 

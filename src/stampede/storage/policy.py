@@ -47,6 +47,11 @@ class PolicyCard(Section):
     score: float | None = None  # what made it the best, in `best.safetensors`
 
     @property
+    def all_steps(self) -> int:
+        """0 for a clone."""
+        return self.steps + self.earlier_steps
+
+    @property
     def frames(self) -> int:
         return self.steps * self.interface.frames_per_step
 

@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 
 from stampede.config.code import Code, find_code, name_of, names_code, wrappers_again, wrappers_given
-from stampede.config.files import FILE_SETTINGS, is_written_by_a_run, read_config_file
+from stampede.config.files import FILE_SETTINGS, is_written_by_a_run
 from stampede.config.identity import difference
 from stampede.config.schema import Config
 from stampede.config.tables import merge, tidy
 from stampede.config.variant import short_name
 from stampede.envs.process import borrowed_generators
 from stampede.envs.task import Factory, Task, choose_task, describe
-from stampede.storage import migrations
 from stampede.storage.checkpoints import Checkpoints
-from stampede.storage.folder import CONFIG, RunFolder, check_is_free
+from stampede.storage.folder import CONFIG, RunFolder, check_is_free, read_config, run_config
 from stampede.storage.hub import fetch, is_on_hub
 from stampede.storage.shipped import or_shipped
 from stampede.training.hooks import Callback, Hooks
@@ -109,7 +108,7 @@ def train(
     flags = _given(preset=preset, runtime=runtime, workers=workers, device=device, seed=seed)
     flags |= _given(steps=steps, seconds=seconds, until_score=until_score)
     flags |= _given(env=env and name_of(env), atari=protocol and {"protocol": protocol})
-    from_file = migrations.config(read_config_file(Path(config))) if config else {}
+    from_file = read_config(Path(config)) if config else {}
     overrides = tidy(settings or {})
     wrappers = overrides.pop("wrappers", None) if wrappers is None else wrappers
     names = None if wrappers is None else [name_of(each, "wrapper") for each in wrappers_given(wrappers)]
@@ -228,9 +227,7 @@ def resume(
     """
     started_at = time.monotonic()
     path = Path(run)
-    if not (path / CONFIG).is_file():
-        raise InputError(f"'{path}' is not a run folder: it has no {CONFIG}.")
-    stored = migrations.config(read_config_file(path / CONFIG))
+    stored = run_config(path)
     budget = _given(steps=steps, seconds=seconds, until_score=until_score)
     with contextlib.closing(RunFolder(path)) as folder:
         checkpoints = Checkpoints(path)

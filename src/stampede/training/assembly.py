@@ -84,8 +84,8 @@ def _with_plain_padding(settings: NetworkSettings, interface: EnvSpec) -> Networ
 
 def open_initial(
     config: Config, interface: EnvSpec, reference: np.ndarray, module: Code | None
-) -> tuple[Network, np.ndarray]:
-    """The network to copy from, and the reference frame that keeps its function the same."""
+) -> tuple[Policy, np.ndarray]:
+    """The policy to copy from, and the reference frame that keeps its function the same."""
     policy = _fitting(config.transfer.policy, config, interface, config.transfer.depth == "all", module)
     if policy.card.network.normalize != config.network.normalize:
         wanted = str(policy.card.network.normalize).lower()
@@ -106,7 +106,7 @@ def open_initial(
         reference = (
             np.append(offset, reference[offset.size :]) if interface.action_mask else offset[-len(reference) :].copy()
         )
-    return policy.network, reference
+    return policy, reference
 
 
 def _first_bookmark(config: Config, task: Task, saved: dict[str, Any] | None) -> np.ndarray:
@@ -228,7 +228,7 @@ def assemble(
     initial = engine_for(network_spec.initialised(config.seed), trained=False)
     if source is not None:
         try:
-            copy_layers(source, initial.network, config.transfer)
+            copy_layers(source.network, initial.network, config.transfer, is_clone=not source.card.all_steps)
         except InputError as error:
             raise InputError(f"Cannot start from '{config.transfer.policy}'. {error}") from None
     slow_copies: list[SlowCopy] = [WeightAverage(config.optimizer.average)] if config.optimizer.average else []

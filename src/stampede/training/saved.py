@@ -44,7 +44,7 @@ class _Epoch(_Table):
 class _Journal(_Table):
     games: _Count
     recent: list[float]
-    running_reward: float | None = None
+    running_reward: float | None
     last_row: _Row
     epoch: _Epoch
 
@@ -56,7 +56,7 @@ class _Compatibility(_Table):
 
 
 class _Saved(_Table):
-    config: str | None = None  # as TOML
+    config: str  # as TOML
     interface: dict[str, Any]
     reference: np.ndarray
     first_bookmark: np.ndarray
@@ -85,7 +85,7 @@ def check_saved(checkpoint: Path, state: dict[str, Any]) -> dict[str, Any]:
 
 def match_metrics(state: dict[str, Any], metrics: Metrics) -> None:
     """Put a checkpoint's sums in the order of this run's metrics, which may be other ones."""
-    names = state.get("metrics") or migrations.metric_names(state, metrics)
+    names = migrations.metric_names(state, metrics)
     for part in state["tally"], state["journal"]["last_row"], state["journal"]["epoch"]:
         part["sums"] = metrics.rearranged(part["sums"], names)
 
@@ -94,7 +94,7 @@ def changed_settings(file: Path, config: Config, state: dict[str, Any]) -> list[
     """How `config`, which was read from `file`, differs from a checkpoint's. A setting that vanished is refused."""
     written = flattened(migrations.config(read_toml(file)))
     now = flattened(parse_toml(as_toml(config), file))
-    before = flattened(migrations.config(parse_toml(state.get("config") or "", Path("the checkpoint"))))
+    before = flattened(migrations.config(parse_toml(state.get("config", ""), Path("the checkpoint"))))
     changed = [name for name in before if before[name] != now.get(name) and name not in _SET_BY_RESUME]
     for name in changed:
         if name not in written:

@@ -144,8 +144,7 @@ def _restore(resumption: Resumption, shared: "SharedState", checkpoints: Checkpo
     else:
         with archive.reading(resumption.checkpoint, "checkpoint"):
             shared.parameters.set_state(state["parameters"])
-            if "pool" in state:  # runs without one need not have stored it
-                shared.parameters.pool.set_state(state["pool"])
+            shared.parameters.pool.set_state(state["pool"])
             match_metrics(state, shared.counters.metrics)
             shared.counters.set_state(state["tally"])
             # A copy that was saved at a shorter interval would otherwise stand still.

@@ -24,7 +24,7 @@ def inherited(config: Config) -> dict[str, Any]:
         layer["atari"] = trained_on.atari.model_dump(include=kept, exclude_defaults=True)
     elif game is None and config.env.lower() == trained_on.name.lower():
         layer["env_kwargs"] = trained_on.env_kwargs
-    steps = card.steps + card.earlier_steps  # 0 for a clone, which has no values and no schedule to go on from
+    steps = card.all_steps  # a clone has no values and no schedule to go on from
     return layer | _going_on(config, steps) if steps and config.transfer.depth == "all" else layer
 
 
@@ -49,7 +49,7 @@ def _going_on(config: Config, steps: int) -> dict[str, Any]:
         **(_ended_schedules(config) if config.follow_budget else {}),
         "optimizer": rates,
         "exploration": {"mixture": mixture},
-        "transfer": {"steps": steps, "rescale_head": False},
+        "transfer": {"steps": steps},
     }
 
 

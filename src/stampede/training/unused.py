@@ -47,7 +47,6 @@ def _network_rules(spec: "NetworkSpec") -> Iterator[_Rule]:
     yield "algorithm", "skip_below", convolves or is_tiled, convolutions
     is_choice = spec.distribution.dtype is np.int64
     yield "algorithm", "probability_floor probability_offset", is_choice, "actions that are not continuous"
-    yield "transfer", "rescale_head", spec.head == "policy" and is_choice, "a policy's logits"
     yield "network", "value_limit", settings.atoms, "network.atoms, as in the preset rainbow"
     yield "network", "acting_quantiles", settings.cosines, "network.cosines, as in the preset iqn"
 
@@ -82,7 +81,7 @@ def _other_rules(config: Config) -> Iterator[_Rule]:
     yield "adviser", "*", config.adviser.policy, "--adviser"
     yield "batched", "*", config.runtime == "batched", "--runtime batched"
     yield "cluster", "*", config.runtime == "cluster", "--runtime cluster"
-    yield "cluster", "interval beta1", config.cluster.mode == "combined", "cluster.mode=combined"
+    yield "cluster", "interval", config.cluster.mode == "combined", "cluster.mode=combined"
     yield "evaluation", "games steps", config.evaluation.every, "evaluation.every above 0"
     yield "evaluation", "games", not config.evaluation.steps, "evaluation.steps=0"
 

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from stampede.config.code import names_code
-from stampede.config.files import FILE_SETTINGS, flattened, read_config_file
+from stampede.config.files import FILE_SETTINGS, flattened
 from stampede.config.games import find_game
 from stampede.config.identity import by_name
 from stampede.config.layers import BUDGET
 from stampede.config.schema import Config
-from stampede.storage import migrations
-from stampede.storage.folder import CONFIG
+from stampede.storage.folder import CONFIG, run_config
 from stampede.util.errors import InputError
 from stampede.util.files import PathLike
 
@@ -62,9 +61,7 @@ def _options(config: Config) -> dict[str, Any]:
 
 
 def read_run(run: Path) -> RunInfo:
-    if not (run / CONFIG).is_file():
-        raise InputError(f"'{run}' is not a run folder: it has no {CONFIG}.")
-    values = migrations.config(read_config_file(run / CONFIG))
+    values = run_config(run)
     try:
         config = Config.read(values)
     except InputError as error:

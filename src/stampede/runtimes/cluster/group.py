@@ -33,6 +33,7 @@ from stampede.util.shared import SharedArrays
 
 _REPORT_SECONDS = 0.2
 _RECRUIT_SECONDS = 2.0
+_MOST_BETA1 = 0.5  # of Adam in `combined` mode, where stale updates act as momentum of their own
 _STRAGGLER_SECONDS = 10.0  # how long the start, a checkpoint or the end waits for a silent machine
 
 
@@ -236,7 +237,7 @@ def allocate_for_host(spec: RunSpec, weights: int, actors: int, slot: HostSlot) 
     share = min(slot.actors / actors, 1)
     changes: dict[str, Any] = {"evaluation": config.evaluation.changed(every=0)}
     if config.cluster.mode == "combined":
-        changes["optimizer"] = config.optimizer.changed(beta1=min(config.optimizer.beta1, config.cluster.beta1))
+        changes["optimizer"] = config.optimizer.changed(beta1=min(config.optimizer.beta1, _MOST_BETA1))
     for name in "replay", "imitation":
         if (table := getattr(config, name)) is not None:
             changes[name] = table.changed(
