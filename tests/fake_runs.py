@@ -7,9 +7,9 @@ from stampede.config.files import as_toml
 from stampede.config.tables import tidy
 from stampede.evaluation.published import find_agents
 from stampede.studies.api import results_of
-from stampede.studies.design import trials_of
+from stampede.studies.design import Design
 from stampede.studies.folder import StudyFolder
-from stampede.studies.schema import Design
+from stampede.studies.trials import trials_of
 from stampede.training.resolve import resolve
 
 

@@ -64,5 +64,5 @@ class Machines:
         plan = self.spec
         spare = engine_for(plan.network_spec.build(), trained=False)
         spare.load(self.weights())
-        kind = {"interface": plan.interface, "network": plan.config.network, "head": plan.algorithm.head}
+        kind = {"interface": plan.env_spec, "network": plan.config.network, "head": plan.algorithm.head}
         return Policy(PolicyCard(**kind, selection=Selection(), preset="", steps=0), spare.network)

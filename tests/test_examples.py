@@ -18,7 +18,8 @@ from torch import nn
 
 import stampede
 from stampede import InputError, extend
-from stampede.studies.design import read_design, trials_of
+from stampede.studies.design import read_design
+from stampede.studies.trials import trials_of
 from stampede.training.hooks import Hooks
 
 EXAMPLES = ROOT / "examples"

@@ -14,7 +14,7 @@ import stampede
 from stampede import InputError
 from stampede.algorithms.lider import Refresher
 from stampede.algorithms.self_imitation import Imitator
-from stampede.envs.bookmarks import first_bookmark, from_json, read_bookmark, to_json, write_bookmarks
+from stampede.envs.states import first_state, read_state, write_states
 from stampede.ops.losses import self_imitation
 from stampede.replay.episodes import Start
 
@@ -141,7 +141,7 @@ def test_actors_replay_and_refresher_agree_on_returns(returns):
     past = rig.shared.past
     expected = dict(enumerate(rig.algorithm.returns(rollout, np.ones((3, 1)), 1.0)[:, 0].tolist()))
     rig.find(Imitator).observe(rollout)
-    rig.find(Refresher).refresh(Start(rollout.observations[0, 0], rollout.bookmarks[0, 0], 0.0))
+    rig.find(Refresher).refresh(Start(rollout.observations[0, 0], rollout.env_states[0, 0], 0.0))
     assert stored(past.d) == stored(past.r) == pytest.approx(expected)
 
 
@@ -150,54 +150,48 @@ def trace(env, actions):
 
 
 @pytest.mark.parametrize("rom", ["breakout", "ms_pacman"])
-def test_a_bookmark_brings_back_the_same_future_without_a_step(rom):
+def test_a_packed_state_brings_back_the_same_future_without_a_step(rom):
     env = atari(rom, training=True)
     other = atari(rom, seed=1, training=True)
     random = np.random.default_rng(0)
-    bookmark = first_bookmark(env.games.bookmarks()[0], rom)
-    start = bookmark.copy()
+    env_state = first_state(env.games.packed_states()[0], rom)
+    start = env_state.copy()
     lives = env.lives
     while env.lives == lives:
         env.step(random.integers(4))
     trace(env, random.integers(4, size=5))
-    write_bookmarks(env.games.bookmarks(), start, bookmark[None])
+    write_states(env.games.packed_states(), start, env_state[None])
     observation = env.observation.copy()
     frames = env.frame_count
     actions = random.integers(4, size=60)
     future = trace(env, actions)
     assert other.lives > lives - 1  # so a careless restore would look like a lost life
-    other.set_state(read_bookmark(bookmark, "atari", observation))
+    other.set_state(read_state(env_state, "atari", observation))
     assert (other.frame_count, other.observation.tobytes()) == (frames, observation.tobytes())
-    assert (start != bookmark).any()
-    write_bookmarks(other.games.bookmarks(), start.copy(), start[None])
-    assert (start == bookmark).all()
+    assert (start != env_state).any()
+    write_states(other.games.packed_states(), start.copy(), start[None])
+    assert (start == env_state).all()
     assert trace(other, actions) == future
     assert not future[0][0].terminated
 
 
-def test_an_entry_holds_the_bookmark_from_before_its_action_and_holds_it_compactly():
+def test_an_entry_holds_the_env_state_from_before_its_action_and_holds_it_compactly():
     rig = Rig("breakout", "async-ppo-lider", {**SMALL, "rollout": 300})
     rollout = rig.collect()
     past = rig.shared.past
     rig.find(Imitator).observe(rollout)
-    times = {bookmark.tobytes(): t for t, bookmark in enumerate(rollout.bookmarks[:, 0])}
+    times = {env_state.tobytes(): t for t, env_state in enumerate(rollout.env_states[:, 0])}
     env = atari("breakout", training=True)
     random = np.random.default_rng(0)
     for _ in range(10):
         start = past.d.draw_start(random)
-        t = times[start.bookmark.tobytes()]
-        env.set_state(read_bookmark(start.bookmark, "atari", start.observation))
+        t = times[start.env_state.tobytes()]
+        env.set_state(read_state(start.env_state, "atari", start.observation))
         assert (env.observation == rollout.observations[t, 0]).all()
         if not env.step(rollout.actions[t, 0]).game_over:
             assert (env.observation == rollout.observations[t + 1, 0]).all()
-    sizes = past.d.bookmarks.segment(past.d.bookmarks.spans)["lanes"][0]["size"]
-    assert 0 < sizes.mean() < len(start.bookmark) / 4
-
-
-def test_a_snapshot_with_arrays_survives_as_a_bookmark():
-    grid = np.arange(6, dtype=np.int16).reshape(2, 3)
-    copy = from_json(to_json({"grid": grid, "time": np.int64(3)}))
-    assert (copy["grid"].dtype, copy["grid"].tolist(), copy["time"]) == (grid.dtype, grid.tolist(), 3)
+    sizes = past.d.env_states.segment(past.d.env_states.spans)["lanes"][0]["size"]
+    assert 0 < sizes.mean() < len(start.env_state) / 4
 
 
 @pytest.mark.parametrize(
@@ -212,7 +206,7 @@ def test_a_snapshot_with_arrays_survives_as_a_bookmark():
 def test_which_rollouts_are_kept(settings, old_return, added, updates):
     rig = Rig(Counting, "lider", {**PLAIN, **settings})
     rollout = rig.collect()
-    rig.find(Refresher).refresh(Start(rollout.observations[0, 0], rollout.bookmarks[0, 0], old_return))
+    rig.find(Refresher).refresh(Start(rollout.observations[0, 0], rollout.env_states[0, 0], old_return))
     assert (rig.shared.past.r.entries.added, rig.counters.updates) == (added, updates)
     assert rig.counters.steps == 7 + 3
     assert rig.counters.metrics.means()["refresh_success"] == (added > 0 and old_return < 2.75)
@@ -222,7 +216,7 @@ def test_a_rollout_that_reaches_the_limit_is_discarded(monkeypatch):
     monkeypatch.setattr("stampede.algorithms.lider._LONGEST", 2)
     rig = Rig(Counting, "lider", {**PLAIN, "refresher.add_all": True})
     rollout = rig.collect()
-    rig.find(Refresher).refresh(Start(rollout.observations[0, 0], rollout.bookmarks[0, 0], 0))
+    rig.find(Refresher).refresh(Start(rollout.observations[0, 0], rollout.env_states[0, 0], 0))
     assert (rig.shared.past.r.entries.added, rig.counters.updates, rig.counters.steps) == (0, 0, 7 + 2)
 
 
@@ -232,10 +226,10 @@ def test_a_long_rollout_makes_one_update_on_all_its_steps(monkeypatch):
     observations = random.random((600, 1), np.float32)
     actions = random.integers(2, size=600)
     for chunk in 256, 600:
-        monkeypatch.setattr("stampede.algorithms.rehearsal._CHUNK", chunk)
+        monkeypatch.setattr("stampede.algorithms.off_policy._CHUNK", chunk)
         rig = Rig(Counting, "lider", SMALL)
         rig.role.learner.pull()
-        rig.find(Refresher)._rehearsal.update(observations, actions, observations[:, 0].copy())
+        rig.find(Refresher)._updater.update(observations, actions, observations[:, 0].copy())
         assert rig.counters.updates == 1
         gradients.append(rig.counters.metrics.means()["gradient_norm"])
     assert gradients[0] == pytest.approx(gradients[1], rel=1e-4)
@@ -276,7 +270,7 @@ def test_a_teacher_picks_the_first_actions_and_the_agent_the_rest():
     policy = stampede.load_policy(teacher)
     rig = Rig(KeyDoor, "lider", {**SMALL, "refresher.teacher": str(teacher.path), "refresher.teacher_steps": 20})
     rollout = rig.collect()
-    episode, _ = rig.find(Refresher)._play(Start(rollout.observations[0, 0], rollout.bookmarks[0, 0], 0))
+    episode, _ = rig.find(Refresher)._play(Start(rollout.observations[0, 0], rollout.env_states[0, 0], 0))
     seen = np.asarray(rig.shared.spec.layout.stacks(episode.frames))
     agrees = [
         policy.act(observation, greedy=True) == action

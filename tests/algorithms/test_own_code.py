@@ -143,3 +143,19 @@ def test_writes_that_cannot_be_kept_are_refused():
         quick(algorithm=Early)
     with pytest.raises(TrainingError, match="replaced a layer"):
         quick(algorithm=Replacing)
+
+
+class Choosy(DQN):
+    @classmethod
+    def validate(cls, settings, config):
+        return "it needs two actors"
+
+
+class Outdated(DQN):
+    objection = Choosy.validate
+
+
+@pytest.mark.parametrize(("kind", "cause"), [(Choosy, "it needs two actors"), (Outdated, "objection to validate")])
+def test_an_algorithms_own_check_of_the_config_is_never_passed_over(kind, cause):
+    with pytest.raises(stampede.InputError, match=cause):
+        stampede.train("CartPole-v1", algorithm=kind, runtime="local", steps=8)

@@ -251,7 +251,7 @@ def test_demonstration_updates_have_the_actors_returns(finished, returns, monkey
     rollout.rewards[:, 0] = game.rewards
     rollout.terminated[:, 0] = (np.arange(12) == 11) & finished
     last_value = rig.network.predict(game.frames[None, -4:])[1]
-    monkeypatch.setattr(demonstrator._rehearsal, "update", lambda *arguments: made.append(arguments))
+    monkeypatch.setattr(demonstrator._updater, "update", lambda *arguments: made.append(arguments))
     demonstrator.update(np.arange(12))
     ((observations, actions, given),) = made
     assert given == pytest.approx(rig.algorithm.returns(rollout, np.full((12, 1), last_value), 1.0)[:, 0], rel=1e-5)

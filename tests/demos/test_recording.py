@@ -18,8 +18,8 @@ import stampede
 from stampede.demos.cloning import cut_out
 from stampede.demos.console import nearest_action
 from stampede.demos.dataset import Dataset
+from stampede.demos.games import replayed_frames
 from stampede.demos.loading import load_demos
-from stampede.demos.replaying import replayed_frames
 from stampede.training.resolve import resolve
 
 

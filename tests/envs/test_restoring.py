@@ -11,8 +11,7 @@ from probes import Delayed
 
 import stampede
 from stampede.config.atari import PROTOCOLS
-from stampede.envs.bookmarks import from_json, to_json
-from stampede.envs.snapshots import tagged, untagged
+from stampede.envs.states import from_json, tagged, to_json, untagged
 from stampede.storage import archive
 
 
@@ -58,9 +57,9 @@ def test_a_state_has_the_same_future_wherever_it_is_restored(rom, protocol):
     assert wrong_restores(rom, protocol) == []
 
 
-def test_a_snapshot_comes_back_as_it_was_from_a_checkpoint_and_from_a_bookmark():
+def test_a_snapshot_comes_back_as_it_was_from_a_checkpoint_and_from_replay():
     snapshot = {
-        "table": {1: 2, (3, 4): [5, (6,)], None: {7}, "$array": b"8", "a/b": np.arange(2)},
+        "table": {1: 2, (3, 4): [5, (6,)], None: {7}, "$array": b"8", "a/b": np.eye(2, dtype=np.int16)},
         "others": (deque([1], 3), np.float32(0.1), np.array(["x", "yz"]), frozenset([2]), True, 1.0),
     }
     archive.save(Path("state"), "checkpoint", 1, {"env": tagged(snapshot)})

@@ -61,7 +61,7 @@ def test_the_background_that_stored_policies_were_trained_on_stays(rom, checksum
     assert zlib.crc32(background(rom)) == checksum
 
 
-def test_a_state_and_even_a_bookmark_give_the_same_next_frames():
+def test_a_state_and_even_a_packed_one_give_the_same_next_frames():
     env, other = (atari("breakout", seed, preprocessing="tiles") for seed in (0, 1))
     for action in [1, 2, 3, 0] * 20:
         env.step(action)

@@ -14,7 +14,7 @@ from harness import ROOT, assert_refused, command, train
 
 import stampede
 from stampede.evaluation.model_card import _text
-from stampede.storage.hub import hub_library
+from stampede.storage.sources import hub_library
 
 COMMIT = "0" * 40
 

@@ -5,7 +5,7 @@ from harness import train
 from probes import Catch, Delayed
 
 import stampede
-from stampede.runtimes.liveness import WARNING, LivenessCheck
+from stampede.runtimes.collector import DEAD_NETWORK, LivenessCheck
 
 
 def warnings_from(observation, score, version):
@@ -62,4 +62,4 @@ def test_a_run_with_a_dead_first_layer_says_so(env, preset, runtime, bias, warni
         next(value for name, value in policy.network.named_parameters() if name.endswith("bias")).fill_(bias)
     policy.save("start.safetensors")
     stampede.train(env, preset=preset, settings=settings, runtime=runtime, steps=7000, init="start.safetensors")
-    assert capsys.readouterr().err.count(WARNING) == warnings
+    assert capsys.readouterr().err.count(DEAD_NETWORK) == warnings

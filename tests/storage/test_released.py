@@ -12,7 +12,8 @@ from probes import Delayed
 import stampede
 from stampede.storage import archive, migrations
 from stampede.storage.checkpoints import Checkpoints
-from stampede.studies.design import read_design, trials_of
+from stampede.studies.design import read_design
+from stampede.studies.trials import trials_of
 from stampede.viz.labels import by_method, read_runs
 
 RUNS = FIXTURES / "format-1-runs"

@@ -26,8 +26,8 @@ import stampede
 from stampede import InputError
 from stampede.extend import DQN
 from stampede.runtimes.cluster.runtime import connected
-from stampede.studies.design import OwnCode, games_of, read_design, trials_of
-from stampede.studies.schema import Design
+from stampede.studies.design import Design, games_of, read_design
+from stampede.studies.trials import OwnCode, trials_of
 
 STUDY = """
 name = "</title><script>"

@@ -14,7 +14,7 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 
 import stampede
 from stampede.runtimes.local import LocalGroup
-from stampede.training.saved import match_metrics
+from stampede.training.resuming import match_metrics
 from stampede.util.counters import Metrics
 
 

@@ -34,6 +34,8 @@ def checked(own: Any, name: str) -> type[Algorithm]:
         raise InputError(f"The algorithm '{name}' is not a subclass of stampede.extend.Algorithm.")
     if inspect.isabstract(own) or getattr(own, "head", None) not in ("policy", "q"):
         raise InputError(f'The algorithm \'{name}\' needs a method losses(rollout), and head = "policy" or "q".')
+    if hasattr(own, "objection") or hasattr(own, "runtime_objection"):  # which would be passed over in silence
+        raise InputError(f"In '{name}', rename objection to validate, and runtime_objection to validate_runtime.")
     return own
 
 

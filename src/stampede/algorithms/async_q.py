@@ -38,7 +38,7 @@ class AsyncQ(Algorithm):
     follows_updates = False
 
     @classmethod
-    def objection(cls, settings: Any, config: Config) -> str | None:
+    def validate(cls, settings: Any, config: Config) -> str | None:
         return "the target network keeps no recurrent state; set network.lstm=0" if config.network.lstm else None
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:

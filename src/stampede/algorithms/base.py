@@ -100,12 +100,12 @@ class Algorithm(ABC):
             self.settings = self.settings.model_copy(update=values)
 
     @classmethod
-    def objection(cls, settings: Any, config: Config) -> str | None:
+    def validate(cls, settings: Any, config: Config) -> str | None:
         """Why the algorithm cannot run with this config, if it cannot."""
         return None
 
     @classmethod
-    def runtime_objection(cls, settings: Any, has_trainers: bool) -> str | None:
+    def validate_runtime(cls, settings: Any, has_trainers: bool) -> str | None:
         """Likewise, for a runtime whose trainers are separate from its actors, or are not."""
         return None
 

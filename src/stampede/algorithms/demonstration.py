@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from stampede.algorithms.rehearsal import Rehearsal
+from stampede.algorithms.off_policy import OffPolicyUpdater
 from stampede.algorithms.role import Role
 from stampede.algorithms.rollout import Rollout
 from stampede.config.guidance import Demonstrating
@@ -26,11 +26,11 @@ class Demonstrator(Role):
     name = "demonstrator"
     ENTROPY_WEIGHT = 0.01
 
-    def __init__(self, demos: DemoBuffer, warmup: int, rehearsal: Rehearsal, random: np.random.Generator) -> None:
+    def __init__(self, demos: DemoBuffer, warmup: int, updater: OffPolicyUpdater, random: np.random.Generator) -> None:
         self._demos = demos
-        self._rehearsal = rehearsal
-        self._learner = rehearsal.learner
-        self._settings = rehearsal.config.demos
+        self._updater = updater
+        self._learner = updater.learner
+        self._settings = updater.config.demos
         self._random = random
         self._warmup = warmup  # this worker's remaining steps of it
         self._due = 0  # demonstrations
@@ -63,8 +63,8 @@ class Demonstrator(Role):
         self._learner.pull()
         is_terminal = demos["terminated"][steps[-1]]
         value = 0.0 if is_terminal else self._learner.network.predict(demos.next_observations(steps[-1:]))[1][0]
-        returns = self._rehearsal.bellman.episode_returns(demos["rewards"][steps], value)
-        self._rehearsal.update(demos.observations(steps), demos["actions"][steps], returns)
+        returns = self._updater.bellman.episode_returns(demos["rewards"][steps], value)
+        self._updater.update(demos.observations(steps), demos["actions"][steps], returns)
 
     def get_state(self) -> dict[str, Any]:
         return {"random": self._random.bit_generator.state, "warmup": self._warmup}

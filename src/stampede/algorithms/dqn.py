@@ -102,15 +102,15 @@ class DQN(Algorithm):
         return math.ceil(self.settings.batch / math.sqrt(self.context.pool_growth))
 
     @classmethod
-    def objection(cls, settings: Any, config: Config) -> str | None:
+    def validate(cls, settings: Any, config: Config) -> str | None:
         if config.network.lstm:
             return "replay holds no recurrent state; set network.lstm=0"
         if cls.priorities is not DQN.priorities and not (config.replay and config.replay.priority_exponent):
             return "it sets priorities, and this replay is uniform; set replay.priority_exponent above 0"
-        return cls._network_objection(settings, config)
+        return cls._validate_network(settings, config)
 
     @classmethod
-    def _network_objection(cls, settings: Any, config: Config) -> str | None:
+    def _validate_network(cls, settings: Any, config: Config) -> str | None:
         if config.network.atoms or config.network.cosines:
             return "network.atoms is for the algorithm rainbow, and network.cosines for iqn; use another preset"
         if config.network.quantiles and settings.loss != "huber":
@@ -118,7 +118,7 @@ class DQN(Algorithm):
         return None
 
     @classmethod
-    def runtime_objection(cls, settings: Any, has_trainers: bool) -> str | None:
+    def validate_runtime(cls, settings: Any, has_trainers: bool) -> str | None:
         if not settings.update_every and not has_trainers:
             return (
                 "free-running updates need the separate trainer of the batched runtime; "

@@ -43,7 +43,7 @@ class IQN(DQN):
         self._target_quantiles = settings.target_samples
 
     @classmethod
-    def _network_objection(cls, settings: Any, config: Config) -> str | None:
+    def _validate_network(cls, settings: Any, config: Config) -> str | None:
         if not config.network.cosines:
             return "it embeds quantile levels in network.cosines; use --preset iqn"
         return None if settings.loss == "huber" else "quantiles take Huber's loss; set algorithm.loss=huber"

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from stampede.algorithms.rehearsal import Rehearsal
+from stampede.algorithms.off_policy import OffPolicyUpdater
 from stampede.algorithms.role import Role
-from stampede.envs.bookmarks import read_bookmark, write_bookmarks
+from stampede.envs.states import read_state, write_states
 from stampede.envs.vector import Driver, VectorEnv
 from stampede.frames import Frames
 from stampede.networks.network import Network
@@ -32,18 +32,18 @@ class Refresher(Role):
         envs: VectorEnv,
         env_name: str,
         teacher: Network | None,
-        rehearsal: Rehearsal,
+        updater: OffPolicyUpdater,
         random: np.random.Generator,
     ) -> None:
-        self._settings: Any = rehearsal.config.refresher
+        self._settings: Any = updater.config.refresher
         self._source = past.d
         self._sink = past.r or past.d
-        self._lane = 0 if past.r else rehearsal.config.actors
+        self._lane = 0 if past.r else updater.config.actors
         self._envs = envs
         self._env_name = env_name
         self._teacher = teacher
-        self._rehearsal = rehearsal
-        self._learner = rehearsal.learner
+        self._updater = updater
+        self._learner = updater.learner
         self._random = random
         self._counted_steps = self._learner.counters.steps
         self._credit = 0.0
@@ -74,7 +74,7 @@ class Refresher(Role):
         if len(episode.actions) >= _LONGEST:
             record("refresh_success", 0)
             return
-        returns = self._rehearsal.bellman.episode_returns(episode.rewards, last_value)
+        returns = self._updater.bellman.episode_returns(episode.rewards, last_value)
         is_better = bool(returns[0] > start.old_return)
         record("refresh_success", is_better)
         record("refresh_old_return", start.old_return)
@@ -82,7 +82,7 @@ class Refresher(Role):
         if is_better or self._settings.add_all:
             self._sink.add(self._lane, episode, returns)
             if self._settings.update_in_rollout:
-                self._rehearsal.update(self._envs.layout.stacks(episode.frames), np.array(episode.actions), returns)
+                self._updater.update(self._envs.layout.stacks(episode.frames), np.array(episode.actions), returns)
 
     def _play(self, start: Start) -> tuple[Episode, float]:
         """The steps up to the end of a life or of the game, and the value of what would follow them."""
@@ -95,13 +95,13 @@ class Refresher(Role):
                 action = int(self._teacher.predict(frames)[0].argmax())
             else:
                 action = int(select_actions(network.predict(frames)[0], False, _NO_EXPLORATION, self._random)[0][0])
-            if self._sink.bookmarks is not None:
-                write_bookmarks(envs.bookmarks(), self._sink.bookmarks.format.reference, start.bookmark[None])
-            self._sink.note(episode, frames[0], start.bookmark, action)
+            if self._sink.env_states is not None:
+                write_states(envs.packed_states(), self._sink.env_states.format.reference, start.env_state[None])
+            self._sink.note(episode, frames[0], start.env_state, action)
             return np.array([action]), states
 
-        state = read_bookmark(start.bookmark, envs.backend, start.observation)
-        envs.set_state([migrations.bookmarked(state, self._env_name)])
+        state = read_state(start.env_state, envs.backend, start.observation)
+        envs.set_state([migrations.env_state(state, self._env_name)])
         for _ in itertools.islice(Driver(envs, restarts=0).play(act), _LONGEST):
             self._learner.counters.add_steps(1)
             episode.rewards.append(float(np.float32(envs.rewards[0])))  # as rollouts hold it, so that equal play ties

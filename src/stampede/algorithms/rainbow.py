@@ -45,7 +45,7 @@ class Rainbow(DQN):
         self._support = self.network.support.numpy(force=True)
 
     @classmethod
-    def _network_objection(cls, settings: Any, config: Config) -> str | None:
+    def _validate_network(cls, settings: Any, config: Config) -> str | None:
         if not config.network.atoms:
             return "it learns a distribution over network.atoms; use --preset rainbow"
         if settings.action_gap or settings.loss != "huber":

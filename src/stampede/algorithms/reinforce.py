@@ -44,7 +44,7 @@ class Reinforce(Algorithm):
         self._unfinished: defaultdict[int, list[tuple[Any, ...]]] = defaultdict(list)
 
     @classmethod
-    def objection(cls, settings: Any, config: Config) -> str | None:
+    def validate(cls, settings: Any, config: Config) -> str | None:
         return "episodes are kept without their recurrent state; set network.lstm=0" if config.network.lstm else None
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:

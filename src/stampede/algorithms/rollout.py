@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from stampede.frames import FrameFormat, Frames, concatenate
+from stampede.ops.distributions import Distribution
 from stampede.util.shared import Layout
 
 
@@ -30,19 +31,23 @@ class Rollout:
     truncated: np.ndarray
     final_observations: np.ndarray  # s_{t+1}, filled only where truncated
     final_states: np.ndarray  # likewise
-    bookmarks: np.ndarray  # of s_t; of width 0 without a refresher
+    env_states: np.ndarray  # of s_t; of width 0 without a refresher
     actors: np.ndarray  # one row: each column's number in the run
 
     @staticmethod
     def layout(
-        steps: int, actors: int, shape: Sequence[int], dtype: type, state_size: int, bookmark_size: int = 0
+        steps: int, actors: int, frames: FrameFormat, distribution: Distribution, state_size: int, env_state_size: int
     ) -> Layout:
+        """The buffers that `over` takes."""
         grid = steps, actors
+        shape = frames.shape
+        dtype = frames.reference.dtype
         return {
             "observations": ((steps + 1, actors, *shape), dtype),
+            "spans": ((steps + 1, actors, frames.stack, 2), np.int64),
             "states": ((steps + 1, actors, state_size), np.float32),
             "firsts": (grid, np.bool_),
-            "actions": (grid, np.int64),
+            "actions": ((*grid, *distribution.shape), distribution.dtype),
             "log_probabilities": (grid, np.float32),
             "values": (grid, np.float32),
             "versions": (grid, np.int64),
@@ -51,14 +56,11 @@ class Rollout:
             "terminated": (grid, np.bool_),
             "truncated": (grid, np.bool_),
             "final_observations": ((*grid, *shape), dtype),
+            "final_spans": ((*grid, frames.stack, 2), np.int64),
             "final_states": ((*grid, state_size), np.float32),
-            "bookmarks": ((*grid, bookmark_size), np.uint8),
+            "env_states": ((*grid, env_state_size), np.uint8),
             "actors": ((1, actors), np.int64),
         }
-
-    @classmethod
-    def allocate(cls, layout: Layout) -> Self:
-        return cls(**{name: np.zeros(shape, dtype) for name, (shape, dtype) in layout.items()})
 
     @classmethod
     def over(cls, buffers: Mapping[str, np.ndarray], layout: FrameFormat) -> Self:

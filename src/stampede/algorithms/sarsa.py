@@ -21,7 +21,7 @@ class Sarsa(AsyncQ):
         self._epsilons = np.zeros(0)
 
     @classmethod
-    def runtime_objection(cls, settings: Any, has_trainers: bool) -> str | None:
+    def validate_runtime(cls, settings: Any, has_trainers: bool) -> str | None:
         reason = "its target needs the action that the actor takes next, which a separate trainer cannot know"
         return reason if has_trainers else None
 

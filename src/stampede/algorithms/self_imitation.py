@@ -50,7 +50,7 @@ class Imitator(Role):
             for t, (action, reward, is_last) in enumerate(steps):
                 if episode.actions and rollout.firsts[t, column]:  # a resume could not restore its game
                     episode = self._episodes[actor] = Episode()
-                buffer.note(episode, frames[t, column], rollout.bookmarks[t, column], action)
+                buffer.note(episode, frames[t, column], rollout.env_states[t, column], action)
                 episode.rewards.append(reward)
                 if is_last:
                     final = rollout.final_frames[t, column] if rollout.truncated[t, column] else None

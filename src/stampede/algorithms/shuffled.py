@@ -31,7 +31,7 @@ class Shuffled(ActorCritic):
         self._waiting: list[list[np.ndarray]] = []  # observations, actions and returns of each rollout
 
     @classmethod
-    def objection(cls, settings: Any, config: Config) -> str | None:
+    def validate(cls, settings: Any, config: Config) -> str | None:
         return "shuffling breaks the sequences that an LSTM needs" if config.network.lstm else None
 
     def losses(self, rollout: Rollout) -> Iterator[Tensor]:

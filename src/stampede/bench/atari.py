@@ -26,10 +26,10 @@ from stampede.evaluation.api import evaluate
 from stampede.evaluation.scores import human_normalised, random_and_human
 from stampede.evaluation.suites import SUITES, TUNING_SUITE, WEIGHTS, suite_score
 from stampede.storage.checkpoints import Checkpoints
-from stampede.studies.design import Trial, check_can_start, trials_of
+from stampede.studies.design import Design
 from stampede.studies.folder import StudyFolder
 from stampede.studies.runner import TrialProcess, run_trials
-from stampede.studies.schema import Design
+from stampede.studies.trials import Trial, check_can_start, trials_of
 from stampede.util.errors import InputError, TrainingError
 from stampede.util.machine import usable_cores
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import rtoml
 
-from stampede.util.errors import InputError
+from stampede.util.errors import InputError, trying_to
 
 MOST_BYTES = 2**20
 _MOST_LEVELS = 12
@@ -69,11 +69,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read '{path}': {error.strerror}.") from None
+    with trying_to("read", path), path.open("rb") as file:
+        content = file.read(MOST_BYTES + 1)
     if len(content) > MOST_BYTES:
         raise InputError(f"'{path}' is larger than a config may be (1 MB).")
     try:

@@ -16,7 +16,7 @@ from stampede.demos.draft import EPISODES, METADATA, Draft, episodes_folder, ope
 from stampede.demos.foreign import STATED_SKIP, conditions_of, gray_frames
 from stampede.demos.games import MOST_BYTES, Conditions, Recording
 from stampede.storage.folder import lock_folder
-from stampede.util.errors import InputError, require
+from stampede.util.errors import InputError, require, trying_to
 
 DATASET_FORMAT = 1
 
@@ -175,24 +175,15 @@ class DatasetWriter:
         self._conditions = conditions
         self._action_count = action_count
         self._storage = _minari(".dataset.minari_storage").MinariStorage
-        try:
+        with trying_to("write in", path):
             if (path / "data").exists():
                 self._check_matches(Dataset(path))
             elif path.exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
                 raise InputError(f"'{path}' already exists, and is neither empty nor a dataset. Choose another --out.")
             path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot write in '{path}': {error.strerror}.") from None
         self._lock = lock_folder(path, "dataset")
-        with self._writing():
+        with trying_to("write in", self._path):
             self._draft = Draft(path)
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"Cannot write in '{self._path}': {error}.") from None
 
     def _check_matches(self, dataset: Dataset) -> None:
         found = dataset.known_conditions
@@ -207,7 +198,7 @@ class DatasetWriter:
 
     def add(self, recordings: Iterable[Recording]) -> None:
         """Add all of these games, or none. A crash at any moment leaves the earlier games whole."""
-        with self._writing():
+        with trying_to("write in", self._path):
             try:
                 storage = self._open_draft() if self._draft.catch_up() else None
                 for recording in recordings:
@@ -255,6 +246,6 @@ class DatasetWriter:
         return storage
 
     def close(self) -> None:
-        with contextlib.closing(self._lock), self._writing():
+        with contextlib.closing(self._lock), trying_to("write in", self._path):
             if not self._lock.closed:
                 self._draft.discard()

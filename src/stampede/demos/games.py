@@ -1,11 +1,13 @@
-"""What a demonstration is."""
+"""What a demonstration is, and how its game is played again so that an agent can see it in another way."""
 
+import contextlib
 from dataclasses import dataclass
 
 import numpy as np
 
 from stampede.config.atari import Atari
 from stampede.config.base import Section
+from stampede.envs.atari import AtariEnvironment
 
 MOST_BYTES = 4 * 2**30  # of frames: in one game as stored, and in a dataset as a network sees it
 
@@ -29,8 +31,28 @@ class Recording:
     padding: np.ndarray  # steps that only fill a stack, and that nobody played
     finished: bool  # the game ended, rather than the recording merely stopping
     player: str  # "keyboard", "human" for imported games, "policy", or what a foreign dataset says
-    seed: int | None = None  # with which `replaying` plays the game again, if Stampede recorded it
+    seed: int | None = None  # with which `replayed_frames` plays the game again, if Stampede recorded it
 
     @property
     def score(self) -> float:
         return float(self.rewards.sum(dtype=np.float64))
+
+
+def open_game(game: str, settings: Atari, seed: int) -> AtariEnvironment:
+    """A game at its start. The same seed and actions always give the same game."""
+    env = AtariEnvironment(game, settings, np.random.SeedSequence(seed), training=False)
+    env.reset()
+    return env
+
+
+def replayed_frames(game: str, settings: Atari, recording: Recording) -> np.ndarray:
+    """`settings` are the recording's own, but for how a screen becomes a frame."""
+    assert recording.seed is not None
+    with contextlib.closing(open_game(game, settings, recording.seed)) as env:
+        frames = np.empty((len(recording.actions) + 1, *env.observation.shape[1:]), np.uint8)
+        frames[0] = env.observation[-1]
+        for step, action in enumerate(recording.actions.tolist()):
+            if env.step(action).reward != recording.rewards[step]:
+                raise ValueError(f"step {step:,} earns another reward when it is played again")
+            frames[step + 1] = env.observation[-1]
+    return frames

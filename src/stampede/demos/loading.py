@@ -8,8 +8,7 @@ import numpy as np
 
 from stampede.config.atari import Atari
 from stampede.demos.dataset import Dataset
-from stampede.demos.games import MOST_BYTES, Recording
-from stampede.demos.replaying import replayed_frames
+from stampede.demos.games import MOST_BYTES, Recording, replayed_frames
 from stampede.envs.atari import action_codes
 from stampede.envs.preprocessing import resized
 from stampede.envs.spec import EnvSpec
@@ -80,14 +79,14 @@ def _converter(dataset: Dataset, wanted: Atari) -> tuple[Callable[[Recording], n
     )
 
 
-def load_demos(path: Path, interface: EnvSpec, reference: np.ndarray | None, note: Callable[[str], None]) -> DemoBuffer:
+def load_demos(path: Path, env_spec: EnvSpec, reference: np.ndarray | None, note: Callable[[str], None]) -> DemoBuffer:
     """Frames are packed against `reference`, the background of the network that will read them."""
     dataset = Dataset(path)
-    wanted = interface.atari
+    wanted = env_spec.atari
     given = dataset.conditions
-    if wanted is None or given.game != interface.name:
-        raise InputError(f"'{path}' holds games of '{given.game}', not of '{interface.name}'.")
-    if wanted.observation == "ram" or interface.wrappers:
+    if wanted is None or given.game != env_spec.name:
+        raise InputError(f"'{path}' holds games of '{given.game}', not of '{env_spec.name}'.")
+    if wanted.observation == "ram" or env_spec.wrappers:
         raise InputError(f"'{path}' holds plain screens and rewards, so an agent with RAM or wrappers cannot use it.")
     convert, notice = _converter(dataset, wanted)
     theirs, ours = (action_codes(given.game, settings) for settings in (given.atari, wanted))
@@ -101,7 +100,7 @@ def load_demos(path: Path, interface: EnvSpec, reference: np.ndarray | None, not
         if (actions[~recording.padding] < 0).any():
             raise InputError(f"'{path}' has actions that the agent lacks. Check atari.action_set and action_subset.")
         frames = convert(recording)
-        if list(frames.shape[1:]) != interface.encoding.shape[1:]:
+        if list(frames.shape[1:]) != env_spec.encoding.shape[1:]:
             raise InputError(f"'{path}' is damaged: its frames are not of the size that it states.")
         size += frames.nbytes
         if size > MOST_BYTES:
@@ -118,4 +117,4 @@ def load_demos(path: Path, interface: EnvSpec, reference: np.ndarray | None, not
             note(f"The atari.{key} of '{path}' is {shown[0]}, and the agent's is {shown[1]}.")
     if dataset.is_lossy:
         note(f"'{path}' stores JPEG images, whose blur the agent will not see in play.")
-    return demo_buffer(recordings, wanted, interface.frame_format(reference))
+    return demo_buffer(recordings, wanted, env_spec.frame_format(reference))

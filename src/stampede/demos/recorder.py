@@ -18,8 +18,7 @@ from stampede.config.games import find_game
 from stampede.config.layers import atari_rules
 from stampede.demos.console import SIZE, Closed, Console, nearest_action
 from stampede.demos.dataset import DatasetWriter
-from stampede.demos.games import Conditions, Recording
-from stampede.demos.replaying import open_game, replayed_frames
+from stampede.demos.games import Conditions, Recording, open_game, replayed_frames
 from stampede.demos.summary import Summary, describe_demos
 from stampede.envs.atari import AtariEnvironment, action_codes
 from stampede.envs.task import Task, choose_task, unknown_environment

@@ -11,9 +11,9 @@ from stampede.atari.play import ACTION_NAMES, FIRE, FULL_TURN
 from stampede.atari.state import SAVED
 from stampede.config.atari import Atari
 from stampede.envs.base import Environment, Step
-from stampede.envs.bookmarks import ATARI_COUNTERS
 from stampede.envs.consoles import open_consoles
 from stampede.envs.preprocessing import new_views, resize_for, screens_pooled
+from stampede.envs.states import ATARI_COUNTERS
 from stampede.envs.tiling import new_tiling, restore_cells
 from stampede.envs.vector import VectorEnv
 from stampede.frames import FrameFormat
@@ -156,7 +156,7 @@ class AtariGames(VectorEnv):
     def picture(self, index: int) -> np.ndarray:
         return self.consoles[index].getScreenRGB()
 
-    def bookmarks(self) -> Any:
+    def packed_states(self) -> Any:
         counters = self.counters.view(np.uint8).reshape(len(self), -1)[:, : ATARI_COUNTERS.size]
         return np.hstack([counters, self._games.consoles.memory[:, : SAVED.itemsize]])
 

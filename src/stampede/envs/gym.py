@@ -13,8 +13,8 @@ import numpy as np
 from stampede.envs.actions import ActionSpace, with_mask
 from stampede.envs.base import Environment, Step
 from stampede.envs.scoring import Wrapper, caveats, check_keeps_no_statistics, wrap
-from stampede.envs.snapshots import tagged, untagged
 from stampede.envs.spaces import MASK_KEY, Encoding, arrays_of
+from stampede.envs.states import tagged, untagged
 from stampede.util.errors import InputError, TrainingError
 
 STEP_CAP = 100_000  # so that evaluation ends even where the environment sets no limit

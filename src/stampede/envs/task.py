@@ -70,9 +70,9 @@ class Task:
         setup = ScriptSetup() if wrappers else self.setup
         return replace(self, env_kwargs=env_kwargs, wrappers=found, wrapper_names=names, setup=setup)
 
-    def as_stored(self, interface: EnvSpec) -> "Task":
+    def as_stored(self, env_spec: EnvSpec) -> "Task":
         """Stored weights go on reading observations, and scaling actions, as they learned to."""
-        return self if self.atari else replace(self, encoding=interface.encoding, action_space=interface.action_space)
+        return self if self.atari else replace(self, encoding=env_spec.encoding, action_space=env_spec.action_space)
 
     @property
     def _registration(self) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stampede.envs.base import Environment
-from stampede.envs.bookmarks import to_json
+from stampede.envs.states import to_json
 from stampede.frames import FrameFormat, Frames
 from stampede.kernels.packing import push_frame
 
@@ -72,7 +72,7 @@ class VectorEnv(ABC):
         """The game as people see it, in RGB; None where it is not drawn."""
 
     @abstractmethod
-    def bookmarks(self) -> Sequence[Any]:
+    def packed_states(self) -> Sequence[Any]:
         """Each one's state as bytes, without its observation or its random generators. None where there is none."""
 
     @abstractmethod
@@ -137,7 +137,7 @@ class LoopedEnvs(VectorEnv):
     def picture(self, index: int) -> np.ndarray | None:
         return self.envs[index].picture()
 
-    def bookmarks(self) -> list[bytes | None]:
+    def packed_states(self) -> list[bytes | None]:
         states = [env.get_state(whole=False) for env in self.envs]
         return [to_json([state["env"], *state["counters"]]) if state else None for state in states]
 

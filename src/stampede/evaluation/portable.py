@@ -41,9 +41,9 @@ def _usual_array(encoding: Encoding, stack: int) -> tuple[str, list[int]]:
     return "uint8" if encoding.is_bytes else "float32", shapes.get(encoding.kind, encoding.shape)
 
 
-def parts_of(interface: EnvSpec) -> list[Part]:
-    leaves = list(_leaves(interface.encoding))
-    arrays = interface.arrays or [_usual_array(encoding, interface.stack) for _, encoding in leaves]
+def parts_of(env_spec: EnvSpec) -> list[Part]:
+    leaves = list(_leaves(env_spec.encoding))
+    arrays = env_spec.arrays or [_usual_array(encoding, env_spec.stack) for _, encoding in leaves]
     parts = []
     for (keys, encoding), (kind, shape) in zip(leaves, arrays, strict=True):
         dtype = np.int64 if encoding.kind == "categories" else np.uint8 if kind == "uint8" else np.float32
@@ -51,10 +51,10 @@ def parts_of(interface: EnvSpec) -> list[Part]:
     return parts
 
 
-def mask_part(interface: EnvSpec) -> int | None:
+def mask_part(env_spec: EnvSpec) -> int | None:
     """The number of the part that is the action mask, if the policy takes its mask from there."""
-    for number, part in enumerate(parts_of(interface) if interface.action_mask else ()):
-        if part.keys == (MASK_KEY,) and np.prod(part.shape) == len(interface.actions):
+    for number, part in enumerate(parts_of(env_spec) if env_spec.action_mask else ()):
+        if part.keys == (MASK_KEY,) and np.prod(part.shape) == len(env_spec.actions):
             return number
     return None
 
@@ -79,18 +79,18 @@ class Portable(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.network = policy.to_torch()
-        self._interface = interface = policy.card.interface
-        self._parts = parts_of(interface)
-        self._mask_part = mask_part(interface)
+        self._env_spec = env_spec = policy.card.interface
+        self._parts = parts_of(env_spec)
+        self._mask_part = mask_part(env_spec)
         self.output_names = ["scores", "values"] + ["next_states"] * bool(self.network.state_size)
         # A score's place is usually the action itself.
-        if interface.action_space or interface.actions != list(range(len(interface.actions))):
+        if env_spec.action_space or env_spec.actions != list(range(len(env_spec.actions))):
             self.output_names.append("actions")
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
         """The parts of the observations, then the action mask and the states if the policy takes them."""
         inputs = self._inputs(given)
-        if self._interface.action_mask:
+        if self._env_spec.action_mask:
             allowed = given[len(self._parts) if self._mask_part is None else self._mask_part]
             inputs = torch.cat([inputs.flatten(1), allowed.flatten(1).to(inputs.dtype)], 1)
         inputs, mask = self.network.split_mask(inputs)
@@ -101,8 +101,8 @@ class Portable(nn.Module):
         return *outputs[: 3 if self.network.state_size else 2], *actions
 
     def _inputs(self, given: tuple[Tensor, ...]) -> Tensor:
-        encoding = self._interface.encoding
-        if self._interface.atari:
+        encoding = self._env_spec.encoding
+        if self._env_spec.atari:
             return given[0].reshape(-1, *encoding.shape)
         if not encoding.parts:
             return _encoded(encoding, given[0])
@@ -111,9 +111,9 @@ class Portable(nn.Module):
 
     def _best_actions(self, scores: Tensor) -> Tensor:
         """As the environment takes them."""
-        space = self._interface.action_space
+        space = self._env_spec.action_space
         if space is None:
-            return torch.tensor(self._interface.actions)[scores.argmax(1)]
+            return torch.tensor(self._env_spec.actions)[scores.argmax(1)]
         if space.sizes:
             actions = torch.stack([part.argmax(1) for part in scores.split_with_sizes(space.sizes, 1)], 1)
             return (actions + torch.tensor(space.lows).long()).reshape(-1, *space.shape)

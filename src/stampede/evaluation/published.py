@@ -96,9 +96,7 @@ def steps_until(agent: str, end: float) -> np.ndarray:
     return np.append(steps[steps < end], end) if end >= FIRST_STEP else np.zeros(0)
 
 
-def objections(
-    agents: Iterable[str], games: Sequence[str], protocols: Sequence[str], steps: Sequence[float]
-) -> list[str]:
+def caveats(agents: Iterable[str], games: Sequence[str], protocols: Sequence[str], steps: Sequence[float]) -> list[str]:
     """Why runs on these games, under these protocols and of these lengths, lack a fair published figure."""
     found = []
     for agent in agents:

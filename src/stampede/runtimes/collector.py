@@ -9,18 +9,49 @@ from stampede.algorithms.adviser import Adviser
 from stampede.algorithms.checks import check_choices
 from stampede.algorithms.modules import is_users
 from stampede.algorithms.rollout import Rollout
-from stampede.envs.bookmarks import write_bookmarks
 from stampede.envs.process import generator_states, restore_generators
+from stampede.envs.states import write_states
 from stampede.envs.vector import Driver
 from stampede.frames import Frames
 from stampede.networks.engine import frozen
 from stampede.ops.actions import Explorer
-from stampede.runtimes import liveness
 from stampede.runtimes.base import Stream
 from stampede.runtimes.state import SharedState
 from stampede.runtimes.worker import Games, Notice, Send
 
 Choose = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]  # from scores and each actor's ε
+
+DEAD_NETWORK = (
+    "Warning: The network gives the same output whatever it observes. Its ReLUs have probably died, and then it cannot "
+    "learn any more. Start again with a lower optimizer.lr or, on Atari, with network.input=foreground."
+)
+_INTERVAL = 31  # steps between checks; a prime, so that they fall on every part of a rollout
+_CHECKS = 100  # that must fail in a row
+
+
+class LivenessCheck:
+    """Notices a network whose ReLUs have died. Its losses look ordinary, so a run would go on for hours in vain.
+
+    Now and then it compares the first actor's outputs at two steps in a row.
+    """
+
+    def __init__(self) -> None:
+        self._steps = 0
+        self._failures = 0
+        self._earlier: tuple[np.ndarray, np.ndarray, int] | None = None
+
+    def should_warn(self, frames: Frames, scores: np.ndarray, version: int) -> bool:
+        """Call it at every step. It is true at most once."""
+        self._steps += 1
+        if self._steps % _INTERVAL == 0 and version > 0 and self._failures < _CHECKS:
+            self._earlier = np.array(frames[:1]), scores[0].copy(), version
+        elif self._earlier is not None:
+            earlier_frames, earlier_scores, earlier_version = self._earlier
+            self._earlier = None
+            if version == earlier_version and not np.array_equal(frames[:1], earlier_frames):
+                self._failures = self._failures + 1 if np.array_equal(scores[0], earlier_scores) else 0
+                return self._failures == _CHECKS
+        return False
 
 
 class RolloutCollector:
@@ -34,9 +65,9 @@ class RolloutCollector:
         self._counters = shared.counters
         self._warmup = config.warmup
         self._horizon = config.full_horizon
-        self._first_bookmark = spec.first_bookmark
+        self._first_env_state = spec.first_env_state
         self._choose = choose
-        self._checks_choices = is_users(spec.algorithm) and not spec.interface.action_space
+        self._checks_choices = is_users(spec.algorithm) and not spec.env_spec.action_space
         self._send = send
         self.steps_left = spec.steps_for_each_actor
         self._driver = Driver(
@@ -46,10 +77,10 @@ class RolloutCollector:
         self._zeros = np.zeros(len(self._numbers))
         self._firsts = np.ones(len(self._numbers), np.bool_)
         self._reports_q = spec.algorithm.head == "q"
-        self._liveness = liveness.LivenessCheck() if self._first_actor == 0 else None
+        self._liveness = LivenessCheck() if self._first_actor == 0 else None
         self._adviser = None
         if spec.adviser is not None:
-            noop = spec.interface.actions.index(0) if 0 in spec.interface.actions else None
+            noop = spec.env_spec.actions.index(0) if 0 in spec.env_spec.actions else None
             self._adviser = Adviser(
                 frozen(spec.adviser), config.adviser, noop, len(self._numbers), random, self._counters
             )
@@ -86,7 +117,7 @@ class RolloutCollector:
         driver = self._driver
         t = self._time
         if self._liveness and self._liveness.should_warn(driver.frames, scores, version):
-            self._send(Notice(liveness.WARNING))
+            self._send(Notice(DEAD_NETWORK))
         holds = self._explorer.longest_hold > 1
         choices = self._choose(scores, self._zeros if holds else self._epsilons)
         if self._checks_choices:
@@ -96,8 +127,8 @@ class RolloutCollector:
             self._explorer.hold(actions, self._epsilons, scores.shape[1])
         if self._adviser:
             self._adviser.advise(driver.frames, scores, actions, rollout.log_probabilities[t])
-        if rollout.bookmarks.size:
-            write_bookmarks(driver.envs.bookmarks(), self._first_bookmark, rollout.bookmarks[t])
+        if rollout.env_states.size:
+            write_states(driver.envs.packed_states(), self._first_env_state, rollout.env_states[t])
         rollout.actions[t] = actions
         rollout.values[t] = values
         rollout.versions[t] = version

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from stampede.runtimes.worker import Compiling, Job, Send, Worker, WorkerGroup
+from stampede.runtimes.worker import Job, Notice, Send, Worker, WorkerGroup
 from stampede.util import handover
 from stampede.util.errors import DivergenceError, InputError, TrainingError, describe_exit, describe_os_error
+from stampede.util.progress import COMPILING
 from stampede.util.spawn import exit_with_parent, spawn, wait_for_any
 
 REPORT = "report"
@@ -62,7 +63,7 @@ def serve(connection: Any, number: int, preload: str) -> NoReturn:
         gc.enable()
         from stampede.kernels.compiler import on_first_compilation
 
-        with on_first_compilation(lambda: connection.send(Compiling())):
+        with on_first_compilation(lambda: connection.send(Notice(COMPILING))):
             job, state = handover.receive(connection)
             _work(Worker(job, number, connection.send, state), connection)
     except BaseException as error:

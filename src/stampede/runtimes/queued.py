@@ -10,9 +10,9 @@ from stampede.algorithms.role import Role
 from stampede.algorithms.rollout import Rollout
 from stampede.frames import concatenate
 from stampede.optim.learner import Learner
-from stampede.runtimes.channel import Channel
 from stampede.runtimes.collector import RolloutCollector
 from stampede.runtimes.learning import Learning
+from stampede.runtimes.state import Channel
 from stampede.util.counters import Counters
 
 

@@ -11,7 +11,7 @@ from stampede.algorithms.base import Algorithm, Context
 from stampede.algorithms.demonstration import Demonstrator
 from stampede.algorithms.lider import Refresher
 from stampede.algorithms.modules import construct, is_users
-from stampede.algorithms.rehearsal import Rehearsal
+from stampede.algorithms.off_policy import OffPolicyUpdater
 from stampede.algorithms.role import Role
 from stampede.algorithms.self_imitation import Imitator
 from stampede.envs.process import seed_generators
@@ -152,18 +152,18 @@ def _companions(
     if spec.demos is not None and not algorithm.replays_demos:
         random = np.random.default_rng(shared.seed(Stream.DEMONSTRATING, number))
         warmup = 0 if spec.first_step else -(-spec.config.demos.warmup // len(shared.placement.learners))
-        rehearsal = Rehearsal(algorithm, learner, Demonstrator.ENTROPY_WEIGHT)
-        before.append(Demonstrator(spec.demos, warmup, rehearsal, random))
+        updater = OffPolicyUpdater(algorithm, learner, Demonstrator.ENTROPY_WEIGHT)
+        before.append(Demonstrator(spec.demos, warmup, updater, random))
     if shared.past is not None:
         random = np.random.default_rng(shared.seed(Stream.IMITATION, number))
         after.append(Imitator(shared.past, algorithm, learner, random))
         if spec.config.refresher is not None and number == shared.placement.learners[-1]:
             playing, acting = shared.seed(Stream.REFRESHING, 0).spawn(2)
             teacher = spec.teacher and frozen(spec.teacher)
-            rehearsal = Rehearsal(algorithm, learner)
+            updater = OffPolicyUpdater(algorithm, learner)
             after.append(
                 Refresher(
-                    shared.past, spec.open([playing]), spec.task.name, teacher, rehearsal, np.random.default_rng(acting)
+                    shared.past, spec.open([playing]), spec.task.name, teacher, updater, np.random.default_rng(acting)
                 )
             )
     return before, after

@@ -14,7 +14,8 @@ from stampede.config.schema import Config, Replay
 from stampede.envs.spec import EnvSpec
 from stampede.envs.task import Task
 from stampede.envs.vector import VectorEnv
-from stampede.frames import FrameFormat
+from stampede.frames import FrameFormat, Frames
+from stampede.kernels.atomics import observe, publish
 from stampede.networks.network import Network
 from stampede.networks.spec import NetworkSpec
 from stampede.optim.copies import SlowCopy
@@ -24,15 +25,21 @@ from stampede.replay.buffer import ReplayBuffer, frame_allowance
 from stampede.replay.demos import DemoBuffer
 from stampede.replay.episodes import EpisodeBuffer, EpisodeBuffers
 from stampede.runtimes.base import Placement, Stream
-from stampede.runtimes.channel import Channel
 from stampede.util.counters import Counters
 from stampede.util.errors import InputError
 from stampede.util.machine import gigabytes, usable_memory
-from stampede.util.shared import Layout
+from stampede.util.shared import Layout, SharedArrays
 
 _VECTORS_PER_WORKER = 4  # weights, gradients, a target network and an average
 _SHARED_VECTORS = 7
 _PROCESS_BYTES = 250 * 10**6  # Python, torch and numba, without what processes share
+
+# A channel's counters, a cache line apart.
+_ASKED = 0
+_ANSWERED = 16
+_VERSION = 17
+_PRODUCED = 32
+_TAKEN = 48
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class RunSpec:
 
     config: Config
     task: Task
-    interface: EnvSpec
+    env_spec: EnvSpec
     network_spec: NetworkSpec
     algorithm: type[Algorithm]
     algorithm_settings: Any
@@ -51,12 +58,12 @@ class RunSpec:
     demos: DemoBuffer | None
     layout: FrameFormat  # its reference is the usual frame, from the start of the run
     bytes_per_frame: float  # packed, in random play
-    first_bookmark: np.ndarray  # from the start of the run; empty without a refresher
+    first_env_state: np.ndarray  # from the start of the run; empty without a refresher
     first_step: int  # enters the seeds, so that fresh games after a resume are new ones
 
     def open(self, seeds: Sequence[np.random.SeedSequence]) -> VectorEnv:
-        envs, interface = self.task.open(seeds, training=True, layout=self.layout)
-        self.interface.check_matches(interface)
+        envs, env_spec = self.task.open(seeds, training=True, layout=self.layout)
+        self.env_spec.check_matches(env_spec)
         return envs
 
     @property
@@ -75,15 +82,86 @@ class RunSpec:
         return self.first_step + int(self.steps_for_each_actor) * self.config.actors
 
     def rollout_layout(self, actors: int) -> Layout:
-        steps = self.config.rollout
-        distribution = self.network_spec.distribution
-        sizes = 2 * self.config.network.lstm, self.first_bookmark.size
-        return {
-            **Rollout.layout(steps, actors, self.layout.shape, self.interface.encoding.dtype, *sizes),
-            "actions": ((steps, actors, *distribution.shape), distribution.dtype),
-            "spans": ((steps + 1, actors, self.layout.stack, 2), np.int64),
-            "final_spans": ((steps, actors, self.layout.stack, 2), np.int64),
-        }
+        sizes = 2 * self.config.network.lstm, self.first_env_state.size
+        return Rollout.layout(self.config.rollout, actors, self.layout, self.network_spec.distribution, *sizes)
+
+
+class Channel:
+    """The queues between a group of actors and their predictor and trainer, on the `batched` runtime.
+
+    Every counter has one writer. A full queue makes actors wait; nothing is ever dropped.
+    """
+
+    def __init__(self, rollout: Layout, layout: FrameFormat, actions: int, capacity: int) -> None:
+        """`capacity` counts the group's rollouts, the one being written included."""
+        (_, *states), _ = rollout["states"]
+        self.width = states[0]
+        self.capacity = capacity
+        self.layout = layout
+        self._fields = {name: f"queued {name}" for name in rollout}
+        self._mail = SharedArrays(
+            {
+                "counters": ((64,), np.int64),
+                "frames": ((self.width * layout.stack * layout.reference.nbytes,), np.uint8),
+                "spans": ((self.width, layout.stack, 2), np.int64),
+                "states": (tuple(states), np.float32),
+                "scores": ((self.width, actions), np.float32),
+                "values": ((self.width,), np.float32),
+                "next_states": (tuple(states), np.float32),
+                # In the same piece of memory, because each piece takes two descriptors in every process.
+                **{f"queued {name}": ((capacity, *shape), kind) for name, (shape, kind) in rollout.items()},
+            }
+        )
+
+    def _read(self, counter: int) -> int:
+        return observe(self._mail["counters"], counter)
+
+    def _advance(self, counter: int) -> None:
+        publish(self._mail["counters"], counter, self._read(counter) + 1)
+
+    def ask(self, observations: Frames, states: np.ndarray) -> None:
+        self.question()[0].put(0, observations)
+        self._mail["states"][:] = states
+        self._advance(_ASKED)
+
+    @property
+    def is_asking(self) -> bool:
+        return self._read(_ASKED) > self._read(_ANSWERED)
+
+    def question(self) -> tuple[Frames, np.ndarray]:
+        return Frames(self.layout, self._mail["frames"], self._mail["spans"]), self._mail["states"]
+
+    def answer(self, scores: np.ndarray, values: np.ndarray, states: np.ndarray, version: int) -> None:
+        self._mail["scores"][:] = scores
+        self._mail["values"][:] = values
+        self._mail["next_states"][:] = states
+        self._mail["counters"][_VERSION] = version
+        self._advance(_ANSWERED)
+
+    def reply(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        mail = self._mail
+        return mail["scores"], mail["values"], mail["next_states"], int(mail["counters"][_VERSION])
+
+    @property
+    def pending(self) -> int:
+        """Finished rollouts that no trainer has taken yet."""
+        return self._read(_PRODUCED) - self._read(_TAKEN)
+
+    def _slot(self, counter: int) -> dict[str, np.ndarray]:
+        slot = self._read(counter) % self.capacity
+        return {name: self._mail[key][slot] for name, key in self._fields.items()}
+
+    def free_slot(self) -> dict[str, np.ndarray] | None:
+        return self._slot(_PRODUCED) if self.pending < self.capacity else None
+
+    def submit(self) -> None:
+        self._advance(_PRODUCED)
+
+    def oldest(self) -> dict[str, np.ndarray]:
+        return self._slot(_TAKEN)
+
+    def release(self) -> None:
+        self._advance(_TAKEN)
 
 
 @dataclass(frozen=True)
@@ -130,7 +208,7 @@ def allocate(spec: RunSpec, placement: Placement, weights: np.ndarray) -> Shared
 
 
 def _memory_left(spec: RunSpec, placement: Placement, queued_rollouts: int, weight_bytes: int) -> int:
-    step_bytes = spec.layout.stack * spec.layout.reference.nbytes + spec.first_bookmark.size
+    step_bytes = spec.layout.stack * spec.layout.reference.nbytes + spec.first_env_state.size
     # Learning copies a rollout, and the dense path turns its bytes into floats.
     needed = step_bytes * (spec.config.rollout + 1) * spec.config.actors * (queued_rollouts + 5)
     needed += weight_bytes * (_VECTORS_PER_WORKER * len(placement.workers) + _SHARED_VECTORS)
@@ -155,10 +233,10 @@ def _episode_buffers(spec: RunSpec, memory: int) -> EpisodeBuffers | None:
     entries = ReplayBuffer(settings, lanes, spec.layout, most)
     if refresher is None:
         return EpisodeBuffers(EpisodeBuffer(entries), None)
-    bookmark_layout = FrameFormat(spec.first_bookmark.shape, 1, False, spec.first_bookmark)
-    bookmarks = ReplayBuffer(Replay(capacity=settings.capacity), lanes, bookmark_layout, most)
+    env_state_layout = FrameFormat(spec.first_env_state.shape, 1, False, spec.first_env_state)
+    env_states = ReplayBuffer(Replay(capacity=settings.capacity), lanes, env_state_layout, most)
     r = None if refresher.one_buffer else EpisodeBuffer(ReplayBuffer(settings, 1, spec.layout, most))
-    return EpisodeBuffers(EpisodeBuffer(entries, bookmarks), r)
+    return EpisodeBuffers(EpisodeBuffer(entries, env_states), r)
 
 
 def _metrics(spec: RunSpec, has_trainers: bool) -> list[str]:

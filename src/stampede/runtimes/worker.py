@@ -46,10 +46,6 @@ class Ready(NamedTuple):
     """A worker is about to take its first turn."""
 
 
-class Compiling(NamedTuple):
-    """A kernel was missing from the cache."""
-
-
 class Worker:
     def __init__(self, job: Job, number: int, send: Send, state: list[dict[str, Any]] | None) -> None:
         self.counters = job.counters

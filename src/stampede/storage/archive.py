@@ -15,8 +15,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from stampede.util.errors import InputError
-from stampede.util.files import replacing
+from stampede.util.errors import InputError, trying_to
+from stampede.util.files import write_atomically
 
 Migration = Callable[[dict[str, Any], int], dict[str, Any]]
 
@@ -31,11 +31,6 @@ _SIGNS_OF_DAMAGE = (
     RecursionError,
     safetensors.SafetensorError,
 )
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
-        file.write(content)
 
 
 def _checksum(structure: str, arrays: Mapping[str, np.ndarray]) -> str:
@@ -79,12 +74,10 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 def load(path: Path, kind: str, version: int, migrate: Migration | None = None) -> dict[str, Any]:
     """`migrate` gets the content and the format that it was stored in."""
-    try:
+    with trying_to("read", path):
         with path.open("rb") as file:
             header_bytes = int.from_bytes(file.read(8), "little")
         size = path.stat().st_size
-    except OSError as error:
-        raise InputError(f"Cannot read '{path}': {error.strerror}.") from None
     if size > MOST_BYTES:
         raise InputError(f"'{path}' is larger than any {kind} can be ({MOST_BYTES // 2**30} GB).")
     with reading(path, kind):

@@ -7,7 +7,6 @@ comes last and lists them. A run's other buffers are stored in the same way, bef
 
 import contextlib
 import itertools
-import os
 import re
 import shutil
 from collections.abc import Mapping
@@ -19,7 +18,7 @@ import numpy as np
 from stampede.replay.buffer import ReplayBuffer
 from stampede.storage import archive, migrations
 from stampede.util.errors import InputError, suggest
-from stampede.util.files import rename
+from stampede.util.files import link_or_copy, rename
 
 CHECKPOINT_FORMAT = 2
 
@@ -78,7 +77,7 @@ class Checkpoints:
         segments = [segment for segment in self._segments.get(name, []) if (np.array(segment["ends"]) > oldest).any()]
         for segment in segments:
             assert self._previous is not None
-            _link(self._previous / _segment_name(name, segment), path / _segment_name(name, segment))
+            link_or_copy(self._previous / _segment_name(name, segment), path / _segment_name(name, segment))
         begins = np.maximum(segments[-1]["ends"], oldest) if segments else oldest
         most_slots = max(_SEGMENT_BYTES // replay.frame_bytes // len(count), 1)
         for number in itertools.count(segments[-1]["number"] + 1 if segments else 0):
@@ -134,10 +133,3 @@ def _is_whole(checkpoint: Path) -> bool:
 
 def _segment_name(name: str, segment: dict[str, Any]) -> str:
     return f"{name}-{int(segment['number']):06d}.safetensors"
-
-
-def _link(source: Path, destination: Path) -> None:
-    try:
-        os.link(source, destination)
-    except OSError:
-        shutil.copyfile(source, destination)

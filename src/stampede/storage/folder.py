@@ -11,8 +11,8 @@ import portalocker
 from stampede.config.files import as_toml, read_config_file
 from stampede.config.schema import Config
 from stampede.storage import migrations
-from stampede.storage.archive import write_atomically
-from stampede.util.errors import InputError
+from stampede.util.errors import InputError, trying_to
+from stampede.util.files import write_atomically
 
 CONFIG = "config.toml"
 _LOCK = ".lock"
@@ -30,23 +30,19 @@ def run_config(run: Path) -> dict[str, Any]:
 
 
 def check_is_free(path: Path) -> None:
-    try:
+    with trying_to("use", path):
         if (path / CONFIG).exists():
             raise InputError(
                 f"'{path}' already holds a run. Choose another --out, or continue it with `stampede resume`."
             )
         if path.exists() and not (path.is_dir() and all(entry.name == _LOCK for entry in path.iterdir())):
             raise InputError(f"'{path}' already exists and is not an empty folder. Choose another --out.")
-    except OSError as error:
-        raise InputError(f"Cannot use '{path}': {error.strerror}.") from None
 
 
 def lock_folder(path: Path, kind: str) -> IO[str]:
     """Keep other commands from writing in a folder until the returned file is closed."""
-    try:
+    with trying_to("write in", path):
         lock = (path / _LOCK).open("a")
-    except OSError as error:
-        raise InputError(f"Cannot write in '{path}': {error.strerror}.") from None
     try:
         portalocker.lock(lock, portalocker.LOCK_EX | portalocker.LOCK_NB)
     except portalocker.AlreadyLocked:
@@ -64,12 +60,10 @@ class RunFolder:
 
     @classmethod
     def create(cls, path: Path | None, config: Config) -> "RunFolder":
-        try:
+        with trying_to("create", path or "runs"):
             if path is None:
                 path = _new_folder(config)
             path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot create '{path or 'runs'}': {error.strerror}.") from None
         folder = cls(path)
         check_is_free(path)  # again, now that nobody else can take it
         folder.write_config(config)

@@ -242,8 +242,8 @@ def _convert_emulators(tree: Any, game: str) -> None:
             _convert_emulators(branch, game)
 
 
-def bookmarked(state: dict[str, Any], game: str) -> dict[str, Any]:
-    """Bookmarks of format 1 hold ale-py's states. They stay in replay as they are, and are converted when drawn."""
+def env_state(state: dict[str, Any], game: str) -> dict[str, Any]:
+    """The refresher's states of format 1 are ale-py's. They stay so in replay, and are converted when drawn."""
     from stampede.atari.state import SAVED
 
     chips = state.get("emulator", {}).get("chips")

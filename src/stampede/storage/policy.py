@@ -26,8 +26,8 @@ from stampede.networks.spec import NetworkSpec
 from stampede.networks.trunks import SparseTrunk
 from stampede.ops.distributions import Categorical, Categoricals, Distribution, Gaussian
 from stampede.storage import archive, migrations
-from stampede.storage.shipped import or_shipped
-from stampede.util.errors import InputError, explaining_os_errors
+from stampede.storage.sources import or_shipped
+from stampede.util.errors import InputError, explaining_os_errors, trying_to
 
 POLICY_FORMAT = 2
 LATEST = "policy.safetensors"
@@ -37,7 +37,7 @@ BEST = "best.safetensors"
 class PolicyCard(Section):
     """Everything in a policy file but the weights."""
 
-    interface: EnvSpec
+    interface: EnvSpec  # the name that policy files and ONNX models store it under
     network: NetworkSettings
     head: Literal["policy", "q"]
     selection: Selection
@@ -198,10 +198,8 @@ class Policy:
         """Write a policy file, with any changes that you have made to `network`."""
         if _shapes(self._network) != self._shapes:
             raise InputError(f"The network's layers are no longer those of its settings, so '{path}' was not written.")
-        try:
+        with trying_to("write", path):
             save_policy(Path(path), self.card, self._network)
-        except OSError as error:
-            raise InputError(f"Cannot write '{path}': {error.strerror}.") from None
 
     def make_env(self, env: str | Factory | None = None, *, wrappers: Sequence[Code] | None = None) -> gymnasium.Env:
         """A Gymnasium environment with the rules and preprocessing that the policy trained under.

@@ -13,24 +13,23 @@ from stampede.config.identity import difference
 from stampede.evaluation import published as references
 from stampede.runtimes.cluster.runtime import connected
 from stampede.storage.checkpoints import Checkpoints
-from stampede.studies.design import (
+from stampede.studies.design import EVALUATION_GAMES, Design, read_design
+from stampede.studies.folder import StudyFolder, read_record, write_record
+from stampede.studies.report import PRINT_WIDTH, Study, report_folder, write_report
+from stampede.studies.results import Result, Results, described
+from stampede.studies.runner import TrialProcess, run_trials
+from stampede.studies.trials import (
     Codes,
     OwnCode,
     Trial,
     check_can_start,
     identity_of,
     listed,
-    read_design,
     slug,
     trials_of,
     without_state,
 )
-from stampede.studies.folder import StudyFolder, read_record, write_record
-from stampede.studies.report import PRINT_WIDTH, Study, report_folder, write_report
-from stampede.studies.results import Result, Results, described
-from stampede.studies.runner import TrialProcess, run_trials
-from stampede.studies.schema import EVALUATION_GAMES, Design
-from stampede.training.saved import check_saved
+from stampede.training.resuming import check_saved
 from stampede.util.errors import InputError, explaining_os_errors, require
 from stampede.util.files import PathLike
 from stampede.util.machine import usable_cores
@@ -168,7 +167,7 @@ def _foreseen(trials: list[Trial], agents: list[str]) -> list[str]:
     found = protocol_warnings((trial.game, trial.config.protocol) for trial in trials)
     protocols = [trial.config.protocol for trial in trials if trial.config.atari]
     steps = [trial.config.steps for trial in trials if trial.config.steps]
-    return found + references.objections(agents, [trial.game for trial in trials], protocols, steps)
+    return found + references.caveats(agents, [trial.game for trial in trials], protocols, steps)
 
 
 def results_of(title: str, trials: list[Trial], folder: StudyFolder, agents: list[str]) -> Results:

@@ -8,7 +8,6 @@ import contextlib
 import functools
 import os
 import pickle
-import shutil
 import sys
 import tempfile
 import threading
@@ -22,10 +21,11 @@ import ray
 
 from stampede.envs.process import ScriptSetup
 from stampede.runtimes.cluster.nodes import Inspector, living_nodes
-from stampede.studies.design import Trial
 from stampede.studies.folder import StudyFolder
 from stampede.studies.runner import TrialProcess
+from stampede.studies.trials import Trial
 from stampede.util.errors import InputError
+from stampede.util.files import link_or_copy
 
 _CHUNK_BYTES = 16 * 2**20
 _POLL_SECONDS = 0.25
@@ -80,10 +80,7 @@ class Files:
 
     def duplicate(self, source: str, name: str) -> None:
         self._partial.unlink(missing_ok=True)
-        try:
-            os.link(self._study / source, self._partial)
-        except OSError:
-            shutil.copyfile(self._study / source, self._partial)
+        link_or_copy(self._study / source, self._partial)
         self.keep(name)
 
     def remove(self, name: str) -> None:

@@ -1,104 +1,94 @@
-"""From a study's design, and the user's own code, to the runs that it asks for. All are checked before any starts."""
+"""What a study asks for, as a file or a call gives it: its games, and the settings of each method."""
 
 import contextlib
-import hashlib
 import itertools
 import json
 import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BeforeValidator, Field
 
-from stampede.config.code import Code, find_code, name_of, names_code, never_imported
+from stampede.config.base import Count, Integer, Positive, Section
+from stampede.config.code import names_code
 from stampede.config.files import check_format, flattened
-from stampede.config.identity import unchanged
 from stampede.config.layers import BUDGET, canonical_name
-from stampede.config.schema import Config
 from stampede.config.tables import merge, read_toml, tidy
-from stampede.envs.process import borrowed_generators, check_can_be_sent
-from stampede.envs.task import Task
 from stampede.evaluation.suites import SUITES
-from stampede.runtimes import RUNTIMES
 from stampede.storage import migrations
-from stampede.studies.schema import STUDY_FORMAT, Design, Method
-from stampede.training.api import kind_of_actions
-from stampede.training.hooks import Hooks
-from stampede.training.resolve import resolve, with_algorithm
-from stampede.training.unused import chosen_settings
 from stampede.util.errors import InputError
-from stampede.viz.labels import FILES
 
-Codes = Code | Sequence[Code]
-
-_KINDS = {"env": "environment", "network": "network", "algorithm": "algorithm", "wrapper": "wrapper"}
+STUDY_FORMAT = 1
+EVALUATION_GAMES = 10
 MOST_RUNS = 10_000
 
-
-def listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple) else [given]
-
-
-class OwnCode:
-    """What the user has handed over, in Python or on the command line. A file can only mention code."""
-
-    def __init__(self, is_all_trusted: bool = False, **given: Codes) -> None:
-        self._is_all_trusted = is_all_trusted
-        self._known: dict[tuple[str, str | None, str], Code] = {}
-        for role, codes in given.items():
-            for code in listed(codes):
-                self.add(role, code)
-
-    def add(self, role: str, code: Code, method: str | None = None) -> str:
-        """Return its name. Two methods may hold different classes of one name, such as a function makes."""
-        name = name_of(code, _KINDS[role])
-        if self._known.setdefault((role, method, name), code) != code:
-            raise InputError(f"Two different things are called '{name}'. Give each a def or a class of its own.")
-        return name
-
-    def find(self, role: str, name: str, method: str | None = None) -> Code | None:
-        """None if the name is not that of code."""
-        name = name.strip()
-        if not names_code(name):
-            return None
-        code = self._known.get((role, method, name)) or self._known.get((role, None, name))
-        if code is None and not self._is_all_trusted:
-            raise never_imported(_KINDS[role], name, role)
-        return code or name
-
-    def to_play(self, config: Config, method: str | None = None) -> dict[str, Any]:
-        """The arguments with which `evaluate` takes the code that a config mentions."""
-        code = {
-            "env": self.find("env", config.env, method),
-            "network": self.find("network", config.network.module, method),
-            "wrappers": [self.find("wrapper", name, method) for name in config.wrappers],
-        }
-        return {role: each for role, each in code.items() if each}
+_Listed = BeforeValidator(lambda value: list(value) if isinstance(value, list | tuple) else [value])
+_Tidied = BeforeValidator(lambda value: tidy(value) if isinstance(value, Mapping) else value)
+_Name = Annotated[str, Field(min_length=1, max_length=200)]
+_Seed = Annotated[Integer, Field(ge=0, lt=2**63)]
 
 
-@dataclass(frozen=True)
-class Trial:
-    game: str
-    method: str
-    seed: int
-    settings: dict[str, Any]  # with `code`, all that `train` is given
-    config: Config = field(compare=False)  # what they come to, apart from the seed
-    code: dict[str, Any] = field(compare=False)  # the user's `env`, `wrappers`, `network` and `algorithm`
-    identity: list[str] = field(compare=False)  # of that code
+def _seeds(value: Any) -> Any:
+    if isinstance(value, list | tuple | range):
+        return list(value[: 10**5])
+    return list(range(1, min(_Counted.read({"seeds": value}).seeds, 10**5) + 1))
 
-    @property
-    def slug(self) -> str:
-        """What its files are called."""
-        return f"{slug(self.game)}_{slug(self.method)}_{self.seed}"
 
-    @property
-    def workers(self) -> int:
-        return self.config.workers or 1
+class _Counted(Section):
+    seeds: Count
+
+
+class Method(Section):
+    name: _Name
+    preset: _Name | None = None
+    algorithm: _Name | None = None
+    network: _Name | None = None
+    settings: dict[str, Any] = Field(default={})
+    grid: dict[str, Any] = Field(default={})
+
+
+class Design(Section):
+    format: Integer = Field(default=STUDY_FORMAT, ge=1)
+    """Version of this file's format."""
+    name: str = Field(default="", max_length=200)
+    """The report's title; by default the file's name."""
+    games: Annotated[list[_Name], _Listed] = Field(min_length=1)
+    """Atari games, Gymnasium ids, or suites such as `atari-3`, `atari-12`, `atari-26` and `atari-57`."""
+    presets: Annotated[list[_Name], _Listed] = Field(default=[])
+    """Each is a method under its own name. With no `methods` either, the study is of the preset that `train` picks."""
+    methods: Annotated[list[Annotated[Method, _Tidied]], _Listed] = Field(default=[])
+    """Tables with a `name`, and any of `preset`, `algorithm`, `network`, `settings` and `grid`."""
+    seeds: Annotated[list[_Seed], BeforeValidator(_seeds)] = Field(default=[1, 2, 3], min_length=1)
+    """A list, or a number N for 1 to N."""
+    steps: Count | None = None
+    """The budget of each run, with the two below; by default its preset's."""
+    seconds: Positive | None = None
+    """As for `train`."""
+    until_score: float | None = None
+    """As for `train`."""
+    protocol: _Name | None = None
+    """For every run, as for `train`."""
+    workers: Integer = Field(default=1, ge=1, le=1024)
+    """Processes in each run. As many runs go at once as the cores allow."""
+    evaluation_games: Integer | None = Field(default=None, ge=1, le=100_000)
+    """Games that each run's last policy plays for the report; 10 by default, or 100 under `atari100k`."""
+    published: Annotated[list[_Name], _Listed] = Field(default=[])
+    """Agents to show beside yours, from `dqn`, `c51`, `rainbow`, `iqn`, `der`, `drq` and `spr`."""
+    settings: Annotated[dict[str, Any], _Tidied] = Field(default={})
+    """For every run, as in a config file. A method's own are laid over them."""
+
+
+@contextlib.contextmanager
+def naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"For {place}: {error}") from None
 
 
 def read_design(path: Path, changes: Mapping[str, Any] | None = None) -> Design:
@@ -107,21 +97,7 @@ def read_design(path: Path, changes: Mapping[str, Any] | None = None) -> Design:
     return Design.read(values)
 
 
-def slug(text: str) -> str:
-    """Safe in any file system, and different for different texts."""
-    plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:40]
-    return plain if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("-")
-
-
-@contextlib.contextmanager
-def _naming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"For {place}: {error}") from None
-
-
-def _check_once_each(kind: str, items: Sequence[Any]) -> None:
+def check_once_each(kind: str, items: Sequence[Any]) -> None:
     for item, count in Counter(items).items():
         if count > 1:
             raise InputError(f"The study names the {kind} {item!r} twice.")
@@ -129,7 +105,7 @@ def _check_once_each(kind: str, items: Sequence[Any]) -> None:
 
 def games_of(design: Design) -> list[str]:
     """Suites are spelled out, and may overlap."""
-    _check_once_each("game", design.games)
+    check_once_each("game", design.games)
     games = []
     for name in design.games:
         suite = name.strip().lower().replace("_", "-").replace("atari-26", "atari-100k")
@@ -177,7 +153,7 @@ def _own_settings(method: Method, shared: dict[str, Any], point: dict[str, Any])
     return {"preset": method.preset, **given} if method.preset else given
 
 
-def _variants(design: Design, runs_each: int) -> list[tuple[str, Method, dict[str, Any]]]:
+def variants_of(design: Design, runs_each: int) -> list[tuple[str, Method, dict[str, Any]]]:
     """The name, method and settings of each point of each method's grid."""
     methods = [*(Method(name=name.strip().lower(), preset=name) for name in design.presets), *design.methods]
     methods = methods or [Method(name=canonical_name(str(design.settings.get("preset", "fast"))))]
@@ -193,99 +169,7 @@ def _variants(design: Design, runs_each: int) -> list[tuple[str, Method, dict[st
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
             name = ", ".join([method.name, *(f"{key}={value}" for key, value in point.items())])
-            with _naming(name):
+            with naming(name):
                 variants.append((name, method, _own_settings(method, shared, point)))
-    _check_once_each("method", [name for name, _, _ in variants])
+    check_once_each("method", [name for name, _, _ in variants])
     return variants
-
-
-def _task(config: Config, code: dict[str, Any]) -> Task:
-    factory = code.get("env")
-    task = Task.find(config.env, config.atari, factory if callable(factory) else None)
-    return task.varied(config.env_kwargs, code.get("wrappers", []))
-
-
-def _loaded(code: Code | None, role: str) -> Any:
-    return find_code(code, role) if isinstance(code, str) else code
-
-
-def load_code(config: Config, code: dict[str, Any]) -> tuple[Task, Hooks]:
-    """The functions and classes themselves, of which some may have been given by name."""
-    return _task(config, code), Hooks(*(_loaded(code.get(role), role) for role in ("network", "algorithm")))
-
-
-def identity_of(config: Config, code: dict[str, Any]) -> list[str]:
-    task, hooks = load_code(config, code)
-    return hooks.identity(task)
-
-
-def _trial(game: str, name: str, method: Method, given: dict[str, Any], workers: int, own: OwnCode) -> Trial:
-    from stampede.algorithms import parent_of
-
-    named = own.find("algorithm", str(flattened(given).get("algorithm.name", "")), method.name)
-    algorithm = _loaded(named, "algorithm")
-    parent = parent_of(algorithm)
-    config = resolve([{"env": game, "workers": 1}, given], parent)
-    code = own.to_play(config, method.name) | ({"algorithm": named} if named else {})
-    check_can_be_sent(code, "Your code", "leave them out")
-    task, hooks = load_code(config, code)
-    identity = hooks.identity(task)
-    if "preset" not in given:
-        given = {"preset": "ppo-control" if kind_of_actions(task) else "fast", **given}
-        name = given["preset"] if name == "fast" else name
-    workers = given.get("workers", workers if RUNTIMES[config.runtime].has_processes else 1)
-    config = with_algorithm(resolve([{"env": game}, given, {"workers": workers}], parent), algorithm)[0]
-    return Trial(task.name, name, 0, {**given, "env": game, "workers": config.workers}, config, code, identity)
-
-
-def trials_of(design: Design, own: OwnCode | None = None) -> list[Trial]:
-    """Seed by seed, so that a study that is cut short has something of every method."""
-    games = games_of(design)
-    variants = _variants(design, len(games) * len(design.seeds))
-    _check_once_each("seed", design.seeds)
-    cells = []
-    for game, (name, method, given) in itertools.product(games, variants):
-        with _naming(f"{name} on {game}"):
-            cells.append(_trial(game, name, method, given, design.workers, own or OwnCode()))
-    _check_once_each("game and method", [(cell.game, cell.method) for cell in cells])
-    return [
-        replace(cell, seed=seed, settings={**cell.settings, "seed": seed})
-        for seed, cell in itertools.product(design.seeds, cells)
-    ]
-
-
-def _one_of_each(trials: Sequence[Trial]) -> Iterable[Trial]:
-    return {(trial.game, trial.method): trial for trial in trials}.values()
-
-
-def check_can_start(trials: Sequence[Trial]) -> None:
-    """What settings alone do not show: that the files exist, and that each environment plays and suits its method."""
-    from stampede.storage.policy import network_spec_for
-    from stampede.training.assembly import check_suits, with_mask_decided
-
-    env_specs = {}
-    for trial in _one_of_each(trials):
-        config = trial.config
-        settings = flattened(config.model_dump())
-        with _naming(f"{trial.method} on {trial.game}"), borrowed_generators():
-            for key in FILES:
-                if settings.get(key) and not os.path.exists(os.path.expanduser(settings[key])):
-                    raise InputError(f"There is no '{settings[key]}', which the setting {key} names.")
-            task, hooks = load_code(config, trial.code)
-            alike = task.name, repr(config.atari), config.protocol, config.action_mask
-            if alike not in env_specs:
-                env_specs[alike] = with_mask_decided(config, task)[1].survey(np.random.SeedSequence(0))[0]
-            algorithm = with_algorithm(config, hooks.algorithm)[1]
-            check_suits(config, algorithm, env_specs[alike], hooks.network, chosen_settings(config, trial.settings))
-            if hooks.network:
-                network_spec_for(env_specs[alike], config.network, "q", None, hooks.network, 0).initialised(0)
-
-
-def without_state(trials: Sequence[Trial]) -> list[Trial]:
-    """Their identities, less the variables that change once their environments have played."""
-    identities = {}
-    for trial in _one_of_each([trial for trial in trials if trial.identity]):
-        with _naming(f"{trial.method} on {trial.game}"), borrowed_generators():
-            _task(trial.config, trial.code).survey(np.random.SeedSequence(0))
-        identities[trial.game, trial.method] = unchanged(trial.identity, identity_of(trial.config, trial.code))
-    return [replace(trial, identity=identities.get((trial.game, trial.method), [])) for trial in trials]

@@ -11,11 +11,11 @@ from stampede.config.files import flattened
 from stampede.config.identity import difference
 from stampede.config.layers import BUDGET, load_preset
 from stampede.storage import migrations
-from stampede.storage.archive import write_atomically
 from stampede.storage.folder import CONFIG, lock_folder
-from stampede.studies.design import Trial, load_code
-from stampede.studies.schema import EVALUATION_GAMES, STUDY_FORMAT
-from stampede.util.errors import InputError
+from stampede.studies.design import EVALUATION_GAMES, STUDY_FORMAT
+from stampede.studies.trials import Trial, load_code
+from stampede.util.errors import InputError, trying_to
+from stampede.util.files import write_atomically
 from stampede.viz.labels import read_run, study_record
 
 _SCORED = {"mean", "games", "truncated", "protocol", "actions", "training_frames"}
@@ -46,12 +46,10 @@ class StudyFolder:
         self.evaluation_games = evaluation_games
 
     def make(self) -> None:
-        try:
+        with trying_to("use", self.path):
             if self.path.exists() and not (self.path / "logs").is_dir() and any(self.path.iterdir()):
                 raise InputError(f"'{self.path}' holds other files than a study's. Choose another --out.")
             (self.path / "logs").mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot use '{self.path}': {error.strerror}.") from None
 
     @contextlib.contextmanager
     def opened(self, trials: list[Trial]) -> Iterator[None]:

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from stampede.evaluation.statistics import Estimate
-from stampede.storage.archive import write_atomically
 from stampede.storage.logs import Table
 from stampede.studies.figures import KINDS, Figures
 from stampede.studies.latex import latex_table
 from stampede.studies.page import by_game, page
 from stampede.studies.results import Result, Results
 from stampede.util.errors import InputError
-from stampede.util.files import PathLike, writing
+from stampede.util.files import PathLike, write_atomically, writing
 from stampede.viz.canvas import Target, check_width, figure_file
 
 REPORT = "report.html"

@@ -236,7 +236,7 @@ class Results:
                 found.append(f"Runs of {method} on {game} made no update, so they score an untrained policy.")
         if self.agents:
             protocols = [run.protocol for run in self.runs if run.is_atari]
-            found += published.objections(self.agents.values(), self.games, protocols, list(self.steps.values()))
+            found += published.caveats(self.agents.values(), self.games, protocols, list(self.steps.values()))
         if unfinished := sum(run.status == "unfinished" for run in self.runs):
             found.append(f"{unfinished} of {len(self.runs)} runs are unfinished. Run the study again, or resume them.")
         failed = [run for run in self.runs if run.status == "failed"]

@@ -16,8 +16,8 @@ from typing import Any, Protocol
 import cloudpickle
 
 from stampede.envs.process import ScriptSetup
-from stampede.studies.design import Trial, load_code
 from stampede.studies.folder import StudyFolder
+from stampede.studies.trials import Trial, load_code
 from stampede.util.errors import InputError, TrainingError
 from stampede.util.signals import StopSignals
 from stampede.util.spawn import exit_with_parent, spawn

@@ -14,19 +14,16 @@ from stampede.config.files import FILE_SETTINGS, is_written_by_a_run
 from stampede.config.identity import difference
 from stampede.config.schema import Config
 from stampede.config.tables import merge, tidy
-from stampede.config.variant import short_name
 from stampede.envs.process import borrowed_generators
 from stampede.envs.task import Factory, Task, choose_task, describe
 from stampede.storage.checkpoints import Checkpoints
 from stampede.storage.folder import CONFIG, RunFolder, check_is_free, read_config, run_config
-from stampede.storage.hub import fetch, is_on_hub
-from stampede.storage.shipped import or_shipped
+from stampede.storage.sources import fetch, is_on_hub, or_shipped
 from stampede.training.hooks import Callback, Hooks
-from stampede.training.resolve import resolve, resolve_resumed
+from stampede.training.resolve import from_initial_policy, resolve, resolve_resumed
 from stampede.training.result import Run
-from stampede.training.saved import check_saved
-from stampede.training.session import Resumption, run_session
-from stampede.training.starting import inherited
+from stampede.training.resuming import Resumption, check_same_names, check_saved
+from stampede.training.session import run_session
 from stampede.training.unused import chosen_settings
 from stampede.util.errors import InputError, explaining_os_errors
 from stampede.util.files import PathLike
@@ -124,7 +121,7 @@ def train(
         flags |= _given(preset=_usual_preset(init, algorithm, parent))
     resolved = resolve([from_file, flags, overrides], parent)
     if resolved.transfer.policy:
-        resolved = resolve([from_file, flags, overrides], parent, inherited(resolved))
+        resolved = resolve([from_file, flags, overrides], parent, from_initial_policy(resolved))
     resolved = _with_whole_paths(resolved)
     if names_code(resolved.env) and env is None and "env" not in overrides:
         raise InputError(
@@ -239,7 +236,7 @@ def resume(
         task = choose_task(config.env, config.atari, env)
         task = task.varied(config.env_kwargs, wrappers_again(config.wrappers, wrappers))
         hooks = Hooks.of(config, network, algorithm, callback)
-        _check_same_names(config, task, hooks)
+        check_same_names(config, task, hooks)
         reporter = open_progress(progress)
         if state is not None and (change := difference(config.code, hooks.identity(task))):
             if state["workers"]:  # or else an error stopped the run, and the code had to be mended
@@ -253,20 +250,6 @@ def resume(
         resumption = Resumption(folder, chosen, state)
         with borrowed_generators():
             return run_session(config, task, resumption, hooks, address, reporter, started_at)
-
-
-def _check_same_names(config: Config, task: Task, hooks: Hooks) -> None:
-    names = {"wrappers are": (config.wrappers, task.wrapper_names)}
-    if task.atari is None and not task.own_code:  # whose identity says more than its name
-        names["environment is"] = [config.env], [task.name]
-    if hooks.network:
-        names["network is"] = [config.network.module], [name_of(hooks.network)]
-    if hooks.algorithm:
-        names["algorithm is"] = [config.algorithm["name"]], [name_of(hooks.algorithm)]
-    for role, both in names.items():
-        before, now = (", ".join(map(short_name, each)) or "none" for each in both)
-        if before.lower() != now.lower():
-            raise InputError(f"The run's {role} {before}, not {now}. To change that, start a new run with --init.")
 
 
 def _check_has_budget(config: Config, steps: int, seconds: float, reached_score: bool) -> None:

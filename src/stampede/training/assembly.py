@@ -17,9 +17,9 @@ from stampede.config.network import Network as NetworkSettings
 from stampede.config.schema import Config
 from stampede.demos.keys import hold_keys
 from stampede.demos.loading import load_demos
-from stampede.envs.bookmarks import first_bookmark
 from stampede.envs.process import check_can_be_sent, seed_generators
 from stampede.envs.spec import EnvSpec
+from stampede.envs.states import first_state
 from stampede.envs.task import Task, median_image
 from stampede.evaluation.video import check_can_write
 from stampede.networks.engine import engine_for
@@ -42,74 +42,74 @@ _SEEING = "observation", "preprocessing", "size", "stack", "skip"
 _ACTING = "action_set", "action_subset"
 
 
-def _fitting(path: str, config: Config, interface: EnvSpec, must_act: bool, module: Code | None) -> Policy:
+def _fitting(path: str, config: Config, env_spec: EnvSpec, must_act: bool, module: Code | None) -> Policy:
     """Lower layers may come from another game, but whatever picks actions must know this one."""
     policy = load_policy(path, network=module if read_card(path).network.module else None)
     own = policy.card.interface
-    if must_act and own.name != interface.name:
+    if must_act and own.name != env_spec.name:
         is_initial = path == config.transfer.policy and config.transfer.depth == "all"
         way_out = "To copy only its lower layers, add --set transfer.depth=dense" if is_initial else "Use one that does"
-        raise InputError(f"'{path}' plays '{own.name}', not '{interface.name}'. {way_out}.")
-    if own.atari and interface.atari:
+        raise InputError(f"'{path}' plays '{own.name}', not '{env_spec.name}'. {way_out}.")
+    if own.atari and env_spec.atari:
         for key in _SEEING + _ACTING * must_act:
             stored = getattr(own.atari, key)
-            wanted = getattr(interface.atari, key)
+            wanted = getattr(env_spec.atari, key)
             if stored != wanted:
                 raise InputError(
                     f"'{path}' was made with atari.{key}={stored}, and this run has {wanted}. Add --set "
                     f"atari.{key}={str(stored).replace(' ', '')}, or make one with `pretrain --preset {config.preset}`."
                 )
     own.check_matches(
-        interface if must_act else interface.changed(actions=own.actions, action_space=own.action_space), f"'{path}'"
+        env_spec if must_act else env_spec.changed(actions=own.actions, action_space=own.action_space), f"'{path}'"
     )
     return policy
 
 
-def _guide(path: str, config: Config, interface: EnvSpec, module: Code | None) -> Network | None:
+def _guide(path: str, config: Config, env_spec: EnvSpec, module: Code | None) -> Network | None:
     if not path:
         return None
-    network = player_of(_fitting(path, config, interface, True, module))
+    network = player_of(_fitting(path, config, env_spec, True, module))
     if network.state_size:
         raise InputError(f"'{path}' has an LSTM, and a teacher or adviser must act on one observation alone.")
     return network
 
 
-def _with_plain_padding(settings: NetworkSettings, interface: EnvSpec) -> NetworkSettings:
+def _with_plain_padding(settings: NetworkSettings, env_spec: EnvSpec) -> NetworkSettings:
     """Where `cover` adds nothing it is `valid`, and a network has one description."""
     if settings.padding != "cover":
         return settings
-    layers = [] if settings.module else network_spec_for(interface, settings, "q").geometries()
+    layers = [] if settings.module else network_spec_for(env_spec, settings, "q").geometries()
     return settings if any(any(layer.padding) for layer in layers) else settings.changed(padding="valid")
 
 
 def open_initial(
-    config: Config, interface: EnvSpec, reference: np.ndarray, module: Code | None
+    config: Config, env_spec: EnvSpec, reference: np.ndarray, module: Code | None
 ) -> tuple[Policy, np.ndarray]:
     """The policy to copy from, and the reference frame that keeps its function the same."""
-    policy = _fitting(config.transfer.policy, config, interface, config.transfer.depth == "all", module)
+    policy = _fitting(config.transfer.policy, config, env_spec, config.transfer.depth == "all", module)
     if policy.card.network.normalize != config.network.normalize:
         wanted = str(policy.card.network.normalize).lower()
         raise InputError(f"'{config.transfer.policy}' was made with network.normalize={wanted}. Set the same.")
     keys = ["input", "padding", "still_weight", "threshold"] * isinstance(policy.network.trunk, SparseTrunk)
     keys += ["value_limit"] * bool(policy.card.network.atoms and config.transfer.depth == "all")
     for key in keys:
-        stored = getattr(_with_plain_padding(policy.card.network, interface), key)
+        stored = getattr(_with_plain_padding(policy.card.network, env_spec), key)
         wanted = getattr(config.network, key)
         if stored != wanted:
             raise InputError(
                 f"'{config.transfer.policy}' was made with network.{key}={stored}, and this run has {wanted}. "
                 f"Use its preset, {policy.card.preset}, or pre-train with --preset {config.preset}."
             )
-    is_same_game = policy.card.interface.name == interface.name
+    is_same_game = policy.card.interface.name == env_spec.name
     if isinstance(policy.network.trunk, ConvolutionalTrunk) and config.network.input == "foreground" and is_same_game:
         offset = policy.network.trunk.offset.numpy()
         reference = (
-            np.append(offset, reference[offset.size :]) if interface.action_mask else offset[-len(reference) :].copy()
+            np.append(offset, reference[offset.size :]) if env_spec.action_mask else offset[-len(reference) :].copy()
         )
     return policy, reference
 
 
-def _first_bookmark(config: Config, task: Task, saved: dict[str, Any] | None) -> np.ndarray:
+def _first_env_state(config: Config, task: Task, saved: dict[str, Any] | None) -> np.ndarray:
     if config.refresher is None:
         return np.zeros(0, np.uint8)
     if task.atari and task.wrappers:
@@ -117,12 +117,12 @@ def _first_bookmark(config: Config, task: Task, saved: dict[str, Any] | None) ->
             "The refresher returns to past states, which do not hold the wrappers'. Leave the wrappers out."
         )
     with contextlib.closing(task.open([np.random.SeedSequence(config.seed)], training=True)[0]) as envs:
-        fresh = first_bookmark(envs.bookmarks()[0], task.name)
+        fresh = first_state(envs.packed_states()[0], task.name)
     stored: np.ndarray = saved["first_bookmark"] if saved else fresh
     return stored if stored.size else fresh
 
 
-def _stored_interface(config: Config, saved: dict[str, Any] | None) -> EnvSpec | None:
+def _stored_env_spec(config: Config, saved: dict[str, Any] | None) -> EnvSpec | None:
     if saved is not None:
         return EnvSpec.read(saved["interface"], "checkpoint.interface.")
     path = config.transfer.policy or config.adviser.policy or (config.refresher and config.refresher.teacher)
@@ -151,42 +151,42 @@ def _check_reaches_workers(config: Config, task: Task, hooks: Hooks) -> None:
 
 
 def check_suits(
-    config: Config, algorithm: type[Algorithm], interface: EnvSpec, module: Any, chosen: Collection[str]
+    config: Config, algorithm: type[Algorithm], env_spec: EnvSpec, module: Any, chosen: Collection[str]
 ) -> None:
-    _check_actions(config, algorithm, interface)
-    spec = network_spec_for(interface, config.network, algorithm.head, None, module)
+    _check_actions(config, algorithm, env_spec)
+    spec = network_spec_for(env_spec, config.network, algorithm.head, None, module)
     check_all_used(chosen, config, algorithm, spec)
 
 
-def _check_actions(config: Config, algorithm: type[Algorithm], interface: EnvSpec) -> None:
-    if interface.action_space is None:
+def _check_actions(config: Config, algorithm: type[Algorithm], env_spec: EnvSpec) -> None:
+    if env_spec.action_space is None:
         return
-    has = f"'{interface.name}' has {interface.action_space.kind} actions"
+    has = f"'{env_spec.name}' has {env_spec.action_space.kind} actions"
     if not algorithm.takes_any_actions:
         raise InputError(f"{has}, and '{config.algorithm['name']}' picks one of a list. Try --preset ppo-control.")
     if config.imitation or config.adviser.policy:
         raise InputError(f"{has}, and self-imitation and advice pick one of a list. Try --preset ppo-control.")
 
 
-def _moments(config: Config, task: Task, interface: EnvSpec, stored: EnvSpec | None) -> dict[str, Any]:
+def _moments(config: Config, task: Task, env_spec: EnvSpec, stored: EnvSpec | None) -> dict[str, Any]:
     """They never change, so that every worker, the replay and a stored policy mean the same by an input."""
-    if len(interface.encoding.shape) > 1 or interface.encoding.is_bytes:
+    if len(env_spec.encoding.shape) > 1 or env_spec.encoding.is_bytes:
         raise InputError("network.normalize is for vectors of numbers. Images and bytes are scaled already.")
     if stored and stored.moments:
         return {"moments": stored.moments, "clips_inputs": stored.clips_inputs}
-    inputs = task.survey(np.random.SeedSequence(config.seed), _NORMALISING_STEPS)[1][:, : interface.encoding.shape[0]]
+    inputs = task.survey(np.random.SeedSequence(config.seed), _NORMALISING_STEPS)[1][:, : env_spec.encoding.shape[0]]
     spreads = inputs.std(0, np.float64)
     return {"moments": np.stack([inputs.mean(0, np.float64), np.where(spreads > 1e-6, spreads, 1)], 1).tolist()}
 
 
 def _demos(
-    config: Config, algorithm: type[Algorithm], interface: EnvSpec, reference: np.ndarray, note: Callable[[str], None]
+    config: Config, algorithm: type[Algorithm], env_spec: EnvSpec, reference: np.ndarray, note: Callable[[str], None]
 ) -> DemoBuffer | None:
     if not config.demos.path:
         return None
-    demos = load_demos(Path(config.demos.path), interface, reference, note)
-    if algorithm.replays_demos and config.demos.hold_keys and interface.atari:
-        hold_keys(demos, interface.name, interface.atari, note)
+    demos = load_demos(Path(config.demos.path), env_spec, reference, note)
+    if algorithm.replays_demos and config.demos.hold_keys and env_spec.atari:
+        hold_keys(demos, env_spec.name, env_spec.atari, note)
     return demos
 
 
@@ -200,7 +200,7 @@ def assemble(
 ) -> SharedState:
     """Each of the `chosen` settings must have an effect."""
     code = hooks.identity(task)
-    stored = _stored_interface(config, saved)
+    stored = _stored_env_spec(config, saved)
     config, task = with_mask_decided(config, task.as_stored(stored) if stored else task, is_new=saved is None)
     config, algorithm, settings = with_algorithm(config, hooks.algorithm)
     if config.evaluation.clip != "none" and not config.evaluation.every:
@@ -208,23 +208,23 @@ def assemble(
     check_can_write(f".{config.evaluation.clip}")
     _check_reaches_workers(config, task, hooks)
     seed_generators(np.random.SeedSequence(config.seed))
-    interface, frames = task.survey(np.random.SeedSequence(config.seed))
-    check_suits(config, algorithm, interface, hooks.network, chosen)
-    config = config.changed(network=_with_plain_padding(config.network, interface))
+    env_spec, frames = task.survey(np.random.SeedSequence(config.seed))
+    check_suits(config, algorithm, env_spec, hooks.network, chosen)
+    config = config.changed(network=_with_plain_padding(config.network, env_spec))
     if config.network.normalize:
         copied = stored if saved or config.transfer.policy else None
-        interface = interface.changed(**_moments(config, task, interface, copied))
-    reference = median_image(frames) if interface.encoding.is_bytes else np.zeros_like(frames[0])
+        env_spec = env_spec.changed(**_moments(config, task, env_spec, copied))
+    reference = median_image(frames) if env_spec.encoding.is_bytes else np.zeros_like(frames[0])
     source = None
     if saved and stored:
-        stored.check_matches(interface)
+        stored.check_matches(env_spec)
         if (saved["reference"].shape, saved["reference"].dtype) != (reference.shape, reference.dtype):
             raise InputError("The checkpoint is damaged: its background does not fit its environment.")
         reference = saved["reference"]
     elif config.transfer.policy:
-        source, reference = open_initial(config, interface, reference, hooks.network)
+        source, reference = open_initial(config, env_spec, reference, hooks.network)
     background = reference if frames.dtype == np.uint8 else None
-    network_spec = network_spec_for(interface, config.network, algorithm.head, background, hooks.network, config.seed)
+    network_spec = network_spec_for(env_spec, config.network, algorithm.head, background, hooks.network, config.seed)
     initial = engine_for(network_spec.initialised(config.seed), trained=False)
     if source is not None:
         try:
@@ -235,28 +235,28 @@ def assemble(
     if isinstance(settings, TargetSettings) and settings.target_every > 0:
         target = TargetNetwork(settings.target_every, settings.target_unit, config.warmup, settings.target_span)
         slow_copies.append(target)
-    layout = interface.frame_format(reference)
+    layout = env_spec.frame_format(reference)
     weights = [initial.weights.numpy(), initial_module_weights(algorithm, settings, config, network_spec, layout)]
     config = config.changed(code=unchanged(code, hooks.identity(task)))
     check_can_be_stored(config)
     spec = RunSpec(
         config=config,
         task=task,
-        interface=interface,
+        env_spec=env_spec,
         network_spec=network_spec,
         algorithm=algorithm,
         algorithm_settings=settings,
         slow_copies=slow_copies,
-        teacher=_guide(config.refresher.teacher if config.refresher else "", config, interface, hooks.network),
-        adviser=_guide(config.adviser.policy, config, interface, hooks.network),
-        demos=_demos(config, algorithm, interface, reference, note),
+        teacher=_guide(config.refresher.teacher if config.refresher else "", config, env_spec, hooks.network),
+        adviser=_guide(config.adviser.policy, config, env_spec, hooks.network),
+        demos=_demos(config, algorithm, env_spec, reference, note),
         layout=layout,
         bytes_per_frame=len(layout.pack_frames(frames)[0]) / len(frames),
-        first_bookmark=_first_bookmark(config, task, saved),
+        first_env_state=_first_env_state(config, task, saved),
         first_step=saved["tally"]["steps"] if saved else 0,
     )
     shared = allocate(spec, RUNTIMES[config.runtime].place(config), np.concatenate(weights))
     told = [] if saved else notices.about_inputs(spec, initial.network)
-    for text in told + interface.caveats + notices.about_learning(spec, len(shared.placement.learners)):
+    for text in told + env_spec.caveats + notices.about_learning(spec, len(shared.placement.learners)):
         note(text)
     return shared

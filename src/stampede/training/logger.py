@@ -102,7 +102,7 @@ class RunLogger:
     def _place(self, steps: int, seconds: float) -> dict[str, Any]:
         return {
             "steps": steps,
-            "frames": steps * self._shared.spec.interface.frames_per_step,
+            "frames": steps * self._shared.spec.env_spec.frames_per_step,
             "seconds": round(seconds, 3),
         }
 
@@ -252,7 +252,7 @@ class RunLogger:
 
     def _card(self, steps: int, score: float | None) -> PolicyCard:
         return PolicyCard(
-            interface=self._shared.spec.interface,
+            interface=self._shared.spec.env_spec,
             network=self._config.network,
             head=self._shared.spec.algorithm.head,
             selection=Selection(actions=self._config.evaluation.actions, epsilon=self._config.evaluation.epsilon),

@@ -15,7 +15,7 @@ def _holds_image(encoding: Encoding) -> bool:
 
 
 def _network_chosen(spec: RunSpec, network: Network) -> str:
-    encoding = spec.interface.encoding
+    encoding = spec.env_spec.encoding
     settings = spec.config.network
     is_image = len(encoding.shape) == 3
     seen = f"a vector of {encoding.shape[0]:,}"

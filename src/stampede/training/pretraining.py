@@ -24,7 +24,7 @@ from stampede.storage.policy import PolicyCard, network_spec_for, save_policy
 from stampede.training.fitting import Fitting
 from stampede.training.resolve import resolve, with_algorithm
 from stampede.training.unused import check_all_used, chosen_settings
-from stampede.util.errors import InputError, explaining_os_errors
+from stampede.util.errors import InputError, explaining_os_errors, trying_to
 from stampede.util.files import PathLike
 from stampede.util.progress import COMPILING, open_progress
 from stampede.util.signals import StopSignals
@@ -79,14 +79,12 @@ def _agent(demos: Path, preset: str, given: dict[str, Any]) -> Config:
 
 
 def _check_is_new(path: Path) -> None:
-    try:
+    with trying_to("write", path):
         if path.exists():
             raise InputError(f"'{path}' already exists. Choose another --out, such as clone.safetensors.")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
         path.unlink()
-    except OSError as error:
-        raise InputError(f"Cannot write '{path}': {error.strerror}.") from None
 
 
 @explaining_os_errors()
@@ -125,16 +123,16 @@ def pretrain(
     config = _agent(Path(demos), preset, {**agent_settings, "seed": seed})
     _check_is_new(path)
     with one_thread(), on_first_compilation(lambda: note(COMPILING)):
-        interface, frames = Task.find(config.env, config.atari).survey(np.random.SeedSequence(config.seed))
+        env_spec, frames = Task.find(config.env, config.atari).survey(np.random.SeedSequence(config.seed))
         whole, algorithm, _ = with_algorithm(config)
         head = algorithm.head
         background = median_image(frames)
-        spec = network_spec_for(interface, config.network, head, background)
+        spec = network_spec_for(env_spec, config.network, head, background)
         whole = whole.changed(optimizer=optimizer)
         check_all_used(chosen_settings(whole, {**agent_settings, "optimizer": changes}), whole, algorithm, spec)
-        recorded = load_demos(Path(demos), interface, background, note)
-        if cloning.hold_keys and interface.atari:
-            hold_keys(recorded, interface.name, interface.atari, note)
+        recorded = load_demos(Path(demos), env_spec, background, note)
+        if cloning.hold_keys and env_spec.atari:
+            hold_keys(recorded, env_spec.name, env_spec.atari, note)
         random = np.random.default_rng(config.seed)
         training, held = hold_out(recorded, cloning.validation, random)
         network = spec.initialised(config.seed)
@@ -153,12 +151,10 @@ def pretrain(
     best = fitting.accuracy
     selection = fitting.selection
     card = PolicyCard(
-        interface=interface, network=config.network, head=head, selection=selection, preset=config.preset, steps=0
+        interface=env_spec, network=config.network, head=head, selection=selection, preset=config.preset, steps=0
     )
-    try:
+    with trying_to("write", path):
         save_policy(path, card, network)
-    except OSError as error:
-        raise InputError(f"Cannot write '{path}': {error.strerror}.") from None
     commonest = np.bincount(recorded["actions"][training]).argmax()
     return Clone(
         path=str(path),

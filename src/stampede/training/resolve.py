@@ -8,11 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from stampede.config.atari import ATARI_100K_STEPS
+from stampede.config.exploration import parse_mixture
 from stampede.config.files import check_format, check_is_whole
+from stampede.config.games import find_game
 from stampede.config.layers import BUDGET, merge_layers
+from stampede.config.schedule import Horizon, Leg, Schedule, final_value, is_schedule
 from stampede.config.schema import CONFIG_FORMAT, Config, Replay
 from stampede.runtimes import RUNTIMES
 from stampede.util.errors import InputError
+
+_LONGEST_WARMUP = 100_000  # of the learning rate, in a run that starts from a policy
 
 
 def resolve(
@@ -100,11 +105,9 @@ def with_algorithm(config: Config, own: Any = None) -> tuple[Config, Any, Any]:
     if config.returns.rewards == "root" and not algorithm.replays_demos:
         raise InputError(f"returns.rewards=root is for DQN's family, and '{name}' is not of it; set it to clip.")
     _check_companions(config, name, algorithm)
-    objection = algorithm.objection(settings, config) or algorithm.runtime_objection(
-        settings, RUNTIMES[config.runtime].has_trainers
-    )
-    if objection:
-        raise InputError(f"The algorithm '{name}' cannot run like this on the {config.runtime} runtime: {objection}.")
+    has_trainers = RUNTIMES[config.runtime].has_trainers
+    if reason := algorithm.validate(settings, config) or algorithm.validate_runtime(settings, has_trainers):
+        raise InputError(f"The algorithm '{name}' cannot run like this on the {config.runtime} runtime: {reason}.")
     if algorithm.head == "q" and not config.exploration.mixture:
         raise InputError(f"The algorithm '{name}' needs exploration, such as exploration.mixture=1:1:0.01:10%.")
     if config.exploration.longest_hold > 1 and (
@@ -130,3 +133,55 @@ def _check_companions(config: Config, name: str, algorithm: Any) -> None:
             raise InputError(f"{what} needs a policy gradient, and '{name}' learns Q values. Try --preset async-ppo.")
         if config.network.lstm and what != "--adviser":
             raise InputError(f"{what} learns from steps without their recurrent state; set network.lstm=0.")
+
+
+def from_initial_policy(config: Config) -> dict[str, Any]:
+    """The settings that a run takes from the policy that it starts from. They lie beneath the user's own."""
+    from stampede.storage.policy import read_card
+
+    card = read_card(config.transfer.policy)
+    trained_on = card.interface
+    layer: dict[str, Any] = {}
+    if config.preset == card.preset:
+        layer["network"] = card.network.model_dump(exclude={"module", "path"})
+    game = find_game(config.env)
+    if game and trained_on.atari:
+        kept = {"observation", "mode", "difficulty"} if game.rom == trained_on.name else {"observation"}
+        layer["atari"] = trained_on.atari.model_dump(include=kept, exclude_defaults=True)
+    elif game is None and config.env.lower() == trained_on.name.lower():
+        layer["env_kwargs"] = trained_on.env_kwargs
+    steps = card.all_steps  # a clone has no values and no schedule to go on from
+    return layer | _going_on(config, steps) if steps and config.transfer.depth == "all" else layer
+
+
+def _going_on(config: Config, steps: int) -> dict[str, Any]:
+    """Random play would fill the replay with poor games, and a full rate would fit the network to the first few."""
+    optimizer = config.optimizer
+    # Schedules that follow a budget have ended with it, however small it was.
+    position = Horizon(config.horizon).position(config.horizon if config.follow_budget else min(steps, config.horizon))
+    rates: dict[str, Any] = {}
+    share = 1.0
+    scale = optimizer.lr_scale
+    if isinstance(scale, Schedule) and min(scale.values):  # a rate that falls to zero starts afresh
+        share = scale.at(position)
+        rates["lr_scale"] = Schedule(1, tuple(leg._replace(value=min(leg.value / share, 1)) for leg in scale.legs))
+    if isinstance(decay := optimizer.weight_decay, Schedule):
+        rates["weight_decay"] = Schedule(decay.at(position), decay.legs)
+    if not isinstance(optimizer.lr, Schedule):
+        rates["lr"] = Schedule(0, (Leg(optimizer.lr * share, min(steps, _LONGEST_WARMUP), False),))
+    finals = [(each.probability, final_value(each.epsilon)) for each in parse_mixture(config.exploration.mixture)]
+    mixture = "-".join(f"{probability}:{final}:{final}:1" for probability, final in finals)
+    return {
+        **(_ended_schedules(config) if config.follow_budget else {}),
+        "optimizer": rates,
+        "exploration": {"mixture": mixture},
+        "transfer": {"steps": steps},
+    }
+
+
+def _ended_schedules(config: Config) -> dict[str, Any]:
+    """These two set the scale of the policy's values."""
+    layer: dict[str, Any] = {"returns": {"gamma": final_value(config.returns.gamma)}}
+    if is_schedule(gap := config.algorithm.get("action_gap")):
+        layer["algorithm"] = {"action_gap": final_value(Schedule.parse(str(gap)))}
+    return layer

@@ -9,15 +9,14 @@ from typing import Any
 from stampede.config.files import as_toml
 from stampede.runtimes.roles import job_for
 from stampede.runtimes.state import SharedState
-from stampede.runtimes.worker import Compiling, Evaluated, Filmed, Games, Notice, Ready, WorkerGroup
-from stampede.storage.archive import write_atomically
+from stampede.runtimes.worker import Evaluated, Filmed, Games, Notice, Ready, WorkerGroup
 from stampede.storage.checkpoints import Checkpoints
-from stampede.training.hooks import Callback
+from stampede.training.hooks import Callback, Row
 from stampede.training.logger import RunLogger, check_finite
 from stampede.training.result import Run
-from stampede.training.row import Row
 from stampede.util.errors import DivergenceError, TrainingError, describe_exit, describe_os_error
-from stampede.util.progress import COMPILING, Progress, Status
+from stampede.util.files import write_atomically
+from stampede.util.progress import Progress, Status
 from stampede.util.signals import StopSignals
 
 _FIRST_CHECKPOINT_SECONDS = 30.0
@@ -189,14 +188,14 @@ class Supervisor:
             write_atomically(self._folder / "clips" / message.name, message.content)
         elif isinstance(message, Ready):
             self._first_step_at = self._first_step_at or time.monotonic()
-        elif isinstance(message, Compiling | Notice):
-            self._progress.note(message.text if isinstance(message, Notice) else COMPILING)
+        elif isinstance(message, Notice):
+            self._progress.note(message.text)
 
     def _status(self) -> Status:
         steps = self._counters.steps
         return Status(
             steps=steps,
-            frames=steps * self._shared.spec.interface.frames_per_step,
+            frames=steps * self._shared.spec.env_spec.frames_per_step,
             games=self._logger.games,
             score=self._logger.score,
             seconds=self._seconds,
@@ -211,9 +210,9 @@ class Supervisor:
         check_finite(steps, *shared.parameters.get_state().values(), shared.parameters.pool.gradient)
         state = {
             "config": as_toml(self._config),
-            "interface": shared.spec.interface.model_dump(),
+            "interface": shared.spec.env_spec.model_dump(),
             "reference": shared.spec.layout.reference,
-            "first_bookmark": shared.spec.first_bookmark,
+            "first_bookmark": shared.spec.first_env_state,
             "parameters": shared.parameters.get_state(),
             "pool": shared.parameters.pool.get_state(),
             "tally": self._counters.get_state(),
@@ -264,7 +263,7 @@ class Supervisor:
             seconds=time.monotonic() - started_at,
             startup_seconds=(self._first_step_at or time.monotonic()) - started_at,
             steps_per_second=steps_per_second,
-            protocol=self._shared.spec.interface.protocol,
+            protocol=self._shared.spec.env_spec.protocol,
             network_path="sparse" if (self._counters.metrics.means()["sparse_share"] or 0) >= 0.5 else "dense",
             stopped_by=stopped_by,
         )

@@ -50,6 +50,15 @@ def explaining_os_errors() -> Iterator[None]:
         raise kind(f"{describe_os_error(error)}.") from error
 
 
+@contextlib.contextmanager
+def trying_to(action: str, path: str | os.PathLike[str]) -> Iterator[None]:
+    """The system's refusal reads "Cannot ACTION 'PATH'", with its cause."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot {action} '{path}': {error.strerror or error}.") from None
+
+
 def describe_exit(stop: SystemExit) -> str:
     return f"The environment, or other code of yours, called sys.exit({'' if stop.code is None else repr(stop.code)})."
 

@@ -213,5 +213,5 @@ def plot(
         if any(len(references.steps_until(agent, end)) == 1 for agent in agents.values()):
             end = max(run.config.steps or end for run in found)  # the last game ends before the run does
         games = [run.game for run in found]
-        warnings += references.objections(agents.values(), games, [run.protocol for run in found], [end])
+        warnings += references.caveats(agents.values(), games, [run.protocol for run in found], [end])
     return Plot(str(out), len(found), warnings)

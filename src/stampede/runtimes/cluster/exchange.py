@@ -72,7 +72,7 @@ class Exchange(ABC):
 
     def _push(self, version: int, count: int, vectors: Vectors) -> Reply:
         server = self.server
-        self._number = self._number + 1
+        self._number += 1
         if server.generation != self.generation:
             raise _ServerReplacedError
         parts = split(vectors, len(server.shards))

@@ -64,8 +64,8 @@ class HostPool:
             free = node.cores - sum(member.slot.workers for member in self.members if member.node == node)
             while (workers := min(free, room, self._spec.settings.host_workers or free)) > 0:
                 wanted.append((node, workers))
-                free = free - workers
-                room = room - workers
+                free -= workers
+                room -= workers
         self._first_workers = self._first_workers or sum(workers for _, workers in wanted)
         for node, workers in wanted:
             slot = self._next_slot(workers)
@@ -76,8 +76,8 @@ class HostPool:
         """No actor's number is used twice, so every host plays games of its own."""
         each = max(self._shares.actors / self._first_workers, self._shares.least_actors, 1)
         first, end = (math.floor(each * count + 1e-9) for count in (self._workers, self._workers + workers))
-        self._slots = self._slots + 1
-        self._workers = self._workers + workers
+        self._slots += 1
+        self._workers += workers
         return HostSlot(self._slots, workers, first, end - first)
 
     def listen(self, seconds: float) -> list[Any]:

@@ -55,7 +55,7 @@ class ServerMonitor:
     def expect(self, hosts: set[int]) -> None:
         if hosts != self._hosts:
             self._hosts = hosts
-            self._edition = self._edition + 1
+            self._edition += 1
             for shard in self.server.shards:
                 shard.expect.remote(hosts, self._edition)
 

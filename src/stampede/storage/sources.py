@@ -1,10 +1,15 @@
-"""Fetches a policy from the Hugging Face Hub, by an address such as hf://user/repo."""
+"""Policies that are not the user's own files: those on the Hugging Face Hub, and the agent that ships with Stampede."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
+from stampede.config.games import find_cartridge, registered
 from stampede.util.errors import InputError, require
+from stampede.util.progress import PlainProgress
+
+_PONG = Path(__file__).parents[1] / "agents" / "pong.safetensors"
 
 
 def hub_library(purpose: str) -> Any:
@@ -30,3 +35,24 @@ def fetch(path: Path, usual_file: str = "policy.safetensors") -> Path:
         return Path(hub.hf_hub_download(f"{parts[0]}/{name}", file, revision=revision or None))
     except (OSError, ValueError, hub.errors.HTTPError) as error:
         raise InputError(f"Cannot fetch '{address}': {' '.join(str(error).split())[:400]}") from None
+
+
+def or_shipped(file: Path) -> Path:
+    """The file itself, unless it is on the Hub, or nothing is there and its name is a game's.
+
+    A mistyped path never becomes an agent.
+    """
+    if is_on_hub(file):
+        return fetch(file)
+    name = file.as_posix()
+    if os.path.lexists(file) or file.parent.as_posix().lower() not in (".", "ale"):
+        return file
+    if name.lower() == "pong":
+        PlainProgress().note(f"There is no file or folder '{name}', so this is the agent that ships with Stampede.")
+        return _PONG
+    if registered(name) or find_cartridge(name):
+        raise InputError(
+            f"There is no file or folder '{name}', and only 'pong' ships with a trained agent. "
+            f"Train one with `stampede train {shlex.quote(name)}`, and then name its run folder."
+        )
+    return file

@@ -13,7 +13,7 @@ from stampede.optim.learner import Learner
 _CHUNK = 256  # steps in one pass, so that a long rollout needs no more memory than a short one
 
 
-class Rehearsal:
+class OffPolicyUpdater:
     """Takes the loss settings of the run's algorithm, or a mean with its weights if it is PPO."""
 
     def __init__(self, algorithm: Algorithm, learner: Learner, entropy_weight: float | None = None) -> None:
