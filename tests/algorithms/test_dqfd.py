@@ -57,9 +57,9 @@ def test_windows_stop_at_a_lost_life_and_where_a_recording_stops():
         assert (np.asarray(batch.next_observations)[row, -1] == games[game].frames[step + length]).all()
 
 
-@pytest.mark.parametrize(("until", "recorded"), [(10**9, 8), (32, 4), (0, 0)])
+@pytest.mark.parametrize(("until", "recorded"), [(10**9, 4), (32, 2), (0, 0)])
 def test_their_share_of_a_batch_fades(demos, until, recorded):
-    rig = rig_with(demos, share=0.5, until=until)
+    rig = rig_with(demos, until=until)
     (batch,) = rig.algorithm._batches(rig.collect())
     is_cued = (np.asarray(batch.observations)[:, -1] == 255).any((1, 2))
     assert is_cued.tolist() == [False] * (16 - recorded) + [True] * recorded
@@ -78,7 +78,7 @@ def test_they_take_no_priority_from_played_transitions(demos):
 def test_the_compiled_gradient_equals_that_of_the_loss_and_holds_the_margin(demos, temperature):
     gradients = []
     for method, weight in ("updates", 2), ("losses", 2), ("updates", 0):
-        rig = rig_with(demos, share=0.5, margin_weight=weight, temperature=temperature)
+        rig = rig_with(demos, margin_weight=weight, temperature=temperature)
         for loss in filter(None, getattr(rig.algorithm, method)(rig.collect())):
             loss.backward()
         gradients.append(rig.role.learner.own.gradients)
@@ -125,8 +125,9 @@ def test_demonstrations_that_cannot_be_used_are_refused(demos, capsys):
     assert_refused(capsys, "Try --preset fast", "train", "breakout", "--preset", "pqn", "--demos", demos)
 
 
-def test_a_fading_share_leaves_no_buffer_behind_for_each_batch_size(demos):
-    rig = rig_with(demos, share=0.9, until=160)
+def test_a_fading_share_leaves_no_buffer_behind_for_each_batch_size(demos, monkeypatch):
+    monkeypatch.setattr("stampede.algorithms.dqfd._SHARE", 0.9)
+    rig = rig_with(demos, until=160)
     shares = {batch.recorded for _ in range(8) for batch in rig.algorithm._batches(rig.collect())}
     assert len(shares) == 8
     assert len(rig.shared.replay._batches) == 2

@@ -14,7 +14,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import stampede
 from stampede import InputError
-from stampede.storage import migrations
 from stampede.storage.folder import RunFolder, read_config
 from stampede.storage.policy import save_policy
 from stampede.training.resolve import resolve
@@ -199,7 +198,7 @@ def test_a_run_of_format_1_opens_whole():
 
 
 def test_a_config_of_format_1_takes_no_newer_setting_from_its_preset():
-    config = resolve([migrations.config(read_config(FIXTURES / "format-1" / "config.toml"))])
+    config = resolve([read_config(FIXTURES / "format-1" / "config.toml")])
     assert config.preset == "fast-gym"
     assert (config.optimizer.pool, config.network.still_weight) == (1, 1)
     assert (config.optimizer.lr_scale, config.optimizer.weight_decay, config.returns.gamma) == (1, 0, 0.99)

@@ -19,12 +19,6 @@ _WRITTEN_BY_A_RUN = {"format", "patience", "network", "optimizer", "exploration"
 # Half of a TOML file is still TOML, so a run marks both ends of its own.
 _FIRST_LINE = "# Every setting of a Stampede run."
 _LAST_LINE = "# End of the settings."
-# Every release has written these, in this order.
-_ALWAYS_WRITTEN = (
-    *("env", "preset", "runtime", "workers", "seed", "horizon", "actors", "rollout", "algorithm.name"),
-    *("network.trunk", "optimizer.lr", "returns.gamma", "exploration.mixture", "evaluation.every", "log.every"),
-    "checkpoints.keep",
-)
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
@@ -60,14 +54,6 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in table.items():
         flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
-
-
-def check_is_whole(stored: Mapping[str, Any]) -> None:
-    """A run's own config names every setting, so a default must never fill a gap in it."""
-    present = flattened(stored)
-    for name in _ALWAYS_WRITTEN:
-        if name not in present:
-            raise InputError(f"The run's config.toml is cut off or incomplete: it has no '{name}'. Restore the file.")
 
 
 def as_toml(config: Config) -> str:

@@ -16,6 +16,7 @@ from stampede.config.removed import FIXED_SETTINGS, REMOVED_PRESETS
 from stampede.config.schema import Config
 from stampede.config.tables import merge, tidy
 from stampede.util.counters import Metrics
+from stampede.util.errors import InputError
 
 _ALE_VERSION = "0.12.1"  # whose states checkpoints of format 1 hold
 # A role's state that has no name is known by the first of these keys that it has.
@@ -33,6 +34,20 @@ _RETIRED: dict[str, Any] = FIXED_SETTINGS | {
 }
 # Beside a key that only the built-in algorithm had. Elsewhere these are settings of the user's own algorithm.
 _ONLY_BESIDE = {"algorithm.temperature": "gap_limit", "algorithm.standardize": "value_clip"}
+# Every release has written these, in this order. The first did not mark the end of its file.
+_ALWAYS_WRITTEN = (
+    *("env", "preset", "runtime", "workers", "seed", "horizon", "actors", "rollout", "algorithm.name"),
+    *("network.trunk", "optimizer.lr", "returns.gamma", "exploration.mixture", "evaluation.every", "log.every"),
+    "checkpoints.keep",
+)
+
+
+def check_is_whole(stored: Mapping[str, Any]) -> None:
+    """A run's own config names every setting, so a default must never fill a gap in it."""
+    present = flattened(stored)
+    for name in _ALWAYS_WRITTEN:
+        if name not in present:
+            raise InputError(f"The run's config.toml is cut off or incomplete: it has no '{name}'. Restore the file.")
 
 
 def with_newer_settings(values: dict[str, Any]) -> dict[str, Any]:

@@ -9,12 +9,13 @@ from typing import Any
 
 from stampede.config.atari import ATARI_100K_STEPS
 from stampede.config.exploration import parse_mixture
-from stampede.config.files import check_format, check_is_whole
+from stampede.config.files import check_format
 from stampede.config.games import find_game
 from stampede.config.layers import BUDGET, merge_layers
 from stampede.config.schedule import Horizon, Leg, Schedule, final_value, is_schedule
 from stampede.config.schema import CONFIG_FORMAT, Config, Replay
 from stampede.runtimes import RUNTIMES
+from stampede.storage import migrations
 from stampede.util.errors import InputError
 
 _LONGEST_WARMUP = 100_000  # of the learning rate, in a run that starts from a policy
@@ -45,7 +46,7 @@ def _can_give_tiles(demos: str) -> bool:
 
 def resolve_resumed(stored: Mapping[str, Any], given: Mapping[str, Any], elapsed: float) -> Config:
     """A budget that is `given` replaces the stored one, and its seconds come on top of those `elapsed`."""
-    check_is_whole(stored)
+    migrations.check_is_whole(stored)
     kept = {key: value for key, value in stored.items() if key not in BUDGET or given.keys().isdisjoint(BUDGET)}
     before = RUNTIMES[Config.read(kept).runtime]
     config = Config.read({**kept, **given})
