@@ -27,8 +27,9 @@ from stampede.config.files import flattened, read_config_file
 from stampede.evaluation.scores import human_normalised
 from stampede.evaluation.suites import SUITES
 
-_EVALUATION_STEPS = 20_000
+_EVALUATION_STEPS = 40_000
 _DESIGNS_TRIED = 2000
+_PARTS = 8  # of a run's training games, whose mean scores are its curve
 
 
 Levels = Annotated[list[dict[str, Any]], Field(min_length=2, max_length=2)]  # two tables of settings
@@ -73,7 +74,8 @@ def _train(job: Row) -> Row:
         options |= {"runtime": "local", "protocol": "dopamine", "seconds": job["seconds"], "progress": False}
         run = stampede.train(job["game"], **options)
         score = stampede.evaluate(run, steps=_EVALUATION_STEPS, workers=1, seed=job["seed"]).mean
-    return {"steps": run.steps, "score": score, "commit": commit(), "machine": machine()}
+        curve = [round(part.mean(), 1) for part in np.array_split(run.metrics("games")["score"], _PARTS) if len(part)]
+    return {"steps": run.steps, "score": score, "curve": curve, "commit": commit(), "machine": machine()}
 
 
 def measure(job: Row) -> Row:

@@ -8,11 +8,23 @@ import pytest
 from harness import atari
 
 from stampede.atari.oracle import open_ale, rom_path
-from stampede.envs.tiling import background
+from stampede.envs.tiling import area_probes, background
 
 
-def counted(earlier, last, ground):
+def recoloured(usual, screen):
+    ground = usual.copy()
+    for probes in area_probes(usual.ravel()):
+        ((colour, votes),) = Counter(screen.flat[probes].tolist()).most_common(1)
+        if votes > 0.6 * len(probes):
+            ground.flat[np.flatnonzero(usual == usual.flat[probes[0]])[1:]] = colour
+    return ground
+
+
+def counted(earlier, last, usual):
     """The pixels of each (row, column, colour), for the first four colours that a cell shows."""
+    ground = recoloured(usual, last)
+    if (recoloured(usual, earlier) != ground).any():
+        earlier = last
     foreground = np.where(last != ground, last, np.where(earlier != ground, earlier, -2)) // 2
     counts = {}
     for row in range(40):
@@ -31,7 +43,7 @@ def listed(now, before):
     return moved + [[*key, values[key] + 128] for key in now if before.get(key) == now[key]]
 
 
-@pytest.mark.parametrize("rom", ["pong", "zaxxon", "qbert"])
+@pytest.mark.parametrize("rom", ["pong", "zaxxon", "qbert", "bank_heist"])
 def test_frames_follow_the_definition_into_a_second_game(rom):
     env = atari(rom, preprocessing="tiles", noops=0)
     ale = open_ale(rom_path(rom))
@@ -59,6 +71,13 @@ def test_frames_follow_the_definition_into_a_second_game(rom):
 @pytest.mark.parametrize(("rom", "checksum"), [("pong", 2209895434), ("ms_pacman", 462501798)])
 def test_the_background_that_stored_policies_were_trained_on_stays(rom, checksum):
     assert zlib.crc32(background(rom)) == checksum
+
+
+def test_a_screen_in_other_colours_has_no_more_features():
+    """Pong's first screen has the colours of its demonstration, and differs from the background in every pixel."""
+    env = atari("pong", preprocessing="tiles", noops=0)
+    assert (env.emulator.getScreen().ravel() != background("pong")).mean() > 0.9
+    assert np.count_nonzero(env.observation[-1, :, 3]) < 200
 
 
 def test_a_state_and_even_a_packed_one_give_the_same_next_frames():

@@ -25,12 +25,15 @@ from stampede.config.schema import Config
 from stampede.kernels.losses import temporal_difference
 from stampede.networks.engine import KernelEngine
 from stampede.ops.losses import huber, quantile_huber, squared_error
+from stampede.ops.returns import lambda_returns, root_rewards
 from stampede.ops.shifts import random_shift
+from stampede.ops.standardizer import Standardizer
 from stampede.replay.buffer import Batch
 from stampede.replay.demos import mixed
 from stampede.util.errors import ShapeError, TrainingError
 
 _BUSIEST = 4
+_NOVELTY = 1.8, 0.3  # an actor's error counts so many times, with so much of the mean, so that new steps are seen soon
 
 
 def _mean(quantiles: np.ndarray) -> np.ndarray:
@@ -92,6 +95,7 @@ class DQN(Algorithm):
         self._has_own_priorities = self._overrides(DQN, "priorities")
         finish = self.bellman.rewards if self._has_bonus else np.asarray
         self._demos = None if context.demos is None else DemoReplay(context.demos, context, finish)
+        self._standardizer = Standardizer(len(self.replay.spans)) if settings.standardize else None
 
     @property
     def _batch(self) -> int:
@@ -172,15 +176,32 @@ class DQN(Algorithm):
         rewards = rollout.rewards
         if self._has_bonus:
             rewards = checked_array(self.rewards(rollout), "rewards(rollout)", rewards.shape)
+        self.replay.note_rewards(rollout.actors[0], rewards)
+        if self._standardizer:
+            self._standardizer.observe(rollout.actors[0], self._shaped(rewards), self.bellman.discounts(rollout.ended))
+        uses_errors = self.settings.actor_priorities and not self._has_own_priorities
         self.replay.add(
-            rollout.actors[0], rollout.frames, rollout.firsts, rollout.actions, rewards,
-            rollout.terminated, rollout.truncated, rollout.final_frames,
+            rollout.actors[0], rollout.frames, rollout.firsts, rollout.actions, rewards, rollout.terminated,
+            rollout.truncated, rollout.final_frames, self._actors_errors(rollout, rewards) if uses_errors else None,
         )  # fmt: skip
         if not (self.settings.update_every and self._is_warm()):
             return 0
         steps = self._unspent_steps + rollout.actions.size * self.context.pool_growth / self._cost(rollout)
         due, self._unspent_steps = divmod(steps, self.settings.update_every)
         return int(due)
+
+    def _actors_errors(self, rollout: Rollout, rewards: np.ndarray) -> np.ndarray:
+        """From the values that the actors saw. The last step has none after it, so its error counts as the largest."""
+        bellman = self.bellman
+        errors = np.full(rewards.shape, np.inf)
+        if len(errors) > 1:
+            discounts = bellman.discounts(rollout.terminated[:-1])
+            rewards = self._standardized(self._shaped(rewards[:-1]), discounts)
+            following = bellman.expand(rollout.values[1:])
+            returns = lambda_returns(rewards, discounts, rollout.ended[:-1], following, 1 - 1 / self.settings.n_step)
+            sizes = np.abs(bellman.squash(returns) - rollout.values[:-1])
+            errors[:-1] = _NOVELTY[0] * (sizes + _NOVELTY[1] * sizes.mean())
+        return errors
 
     def _cost(self, rollout: Rollout) -> float:
         """Roughly what an update costs on such frames, relative to empty ones. No clock, so that runs repeat."""
@@ -191,16 +212,18 @@ class DQN(Algorithm):
     def _is_warm(self) -> bool:
         return self.replay.added > self.context.config.warmup
 
+    def _shaped(self, stored: np.ndarray) -> np.ndarray:
+        rewards = stored if self._has_bonus else self.bellman.rewards(stored)
+        return root_rewards(rewards, self.replay.smallest_reward) if self.bellman.transform == "root" else rewards
+
+    def _standardized(self, rewards: np.ndarray, discounts: np.ndarray) -> np.ndarray:
+        return self._standardizer(rewards, discounts) if self._standardizer else rewards
+
     def n_step(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Each transition's discounted sum of rewards, and the discount of what follows them."""
-        bellman = self.bellman
-        rewards = batch.rewards if self._has_bonus else bellman.rewards(batch.rewards)
-        if bellman.transform == "root":
-            unit = self.replay.smallest_reward
-            sizes = np.abs(rewards) / (unit if 1 < unit < math.inf else 1)
-            rewards = np.sign(rewards) * np.minimum(sizes, np.sqrt(sizes))
-        sums = rewards @ bellman.gamma ** np.arange(rewards.shape[1])
-        return sums, bellman.discounts(batch.terminated) ** batch.lengths
+        sums = self._shaped(batch.rewards) @ self.bellman.gamma ** np.arange(batch.rewards.shape[1])
+        discounts = self.bellman.discounts(batch.terminated) ** batch.lengths
+        return self._standardized(sums, discounts), discounts
 
     def targets(self, batch: Batch) -> np.ndarray:
         """y for each transition, before any action gap: [batch], or [batch, quantile] if the network has quantiles."""
@@ -318,7 +341,10 @@ class DQN(Algorithm):
         self.replay.prioritise(batch, priorities)
 
     def state(self) -> dict[str, Any]:
-        return {"unspent_steps": self._unspent_steps}
+        statistics = {"returns": self._standardizer.get_state()} if self._standardizer else {}
+        return {"unspent_steps": self._unspent_steps, **statistics}
 
     def load_state(self, state: dict[str, Any]) -> None:
         self._unspent_steps = state["unspent_steps"]
+        if self._standardizer:
+            self._standardizer.set_state(state["returns"])

@@ -32,6 +32,10 @@ class DQNSettings(TargetSettings):
     """Each observation of a batch moves at random by up to this many pixels, or cells of tiles (DrQ)."""
     skip_below: Weight = 0.0
     """A gradient below this many times its batch's mean is taken only now and then, and counts for more when it is."""
+    actor_priorities: bool = False
+    """A new transition's priority is the error that its actor saw (Ape-X), rather than the largest so far."""
+    standardize: bool = False
+    """Values are learned less the running mean of the returns, and divided by their running spread."""
 
     @field_validator("update_every")
     @classmethod

@@ -48,8 +48,8 @@ class Rainbow(DQN):
     def _validate_network(cls, settings: Any, config: Config) -> str | None:
         if not config.network.atoms:
             return "it learns a distribution over network.atoms; use --preset rainbow"
-        if settings.action_gap or settings.loss != "huber":
-            return "its loss is the KL divergence; leave algorithm.loss and action_gap unset"
+        if settings.action_gap or settings.actor_priorities or settings.loss != "huber":
+            return "its loss is the KL divergence; leave algorithm.loss, action_gap and actor_priorities unset"
         if config.network.noise and config.optimizer.average:
             return "averaged weights would play without noise; set optimizer.average=0"
         has_epsilon = any(any(each.epsilon.values) for each in parse_mixture(config.exploration.mixture))

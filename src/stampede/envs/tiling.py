@@ -15,6 +15,8 @@ FRAME_BYTES = MOST_FEATURES * FEATURE_BYTES
 _GAMES = 2
 _GLANCES = 160  # at each game
 _HOLDS = 9, 9, 9, 10  # the frames of each action between two glances, an odd number so that flickering sprites show
+_LARGE_AREA = 0.1  # of the screen
+_PROBES = 48
 
 
 @cache
@@ -36,11 +38,24 @@ def background(rom: str) -> np.ndarray:
     return counts.argmax(1).astype(np.uint8)
 
 
+def area_probes(ground: np.ndarray) -> np.ndarray:
+    """`Tiling.probes`. Steps of the golden ratio do not fall in with the screen's rows or patterns."""
+    colours = np.flatnonzero(np.bincount(ground) >= _LARGE_AREA * len(ground))
+    shares = np.arange(_PROBES) * (1 + 5**0.5) / 2 % 1
+    areas = (np.flatnonzero(ground == colour) for colour in colours)
+    return np.array([area[(shares * len(area)).astype(int)] for area in areas], np.uint16).reshape(-1, _PROBES)
+
+
 def new_tiling(count: int, rom: str | None) -> Tiling:
     """For so many games of a ROM. Without one, it tells the kernels that frames are not tiles."""
     count *= rom is not None
+    ground = np.zeros(0, np.uint8) if rom is None else background(rom)
+    probes = area_probes(ground)
     return Tiling(
-        background=np.zeros(0, np.uint8) if rom is None else background(rom),
+        background=ground,
+        probes=probes,
+        area_colours=np.tile(ground[probes[:, 0]], (count, 2, 1)),
+        grounds=np.tile(ground, (count, 1)),
         cells=np.zeros((count, CELLS, CELLS, COLOURS_IN_A_CELL, 2), np.uint8),
         filled=np.zeros((count, CELLS), np.int64),
         line=np.zeros(WIDTH, np.uint8),

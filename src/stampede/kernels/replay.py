@@ -106,7 +106,7 @@ def append_steps(
     rewards: np.ndarray,
     terminated: np.ndarray,
     truncated: np.ndarray,
-    priority: float,
+    new_priorities: np.ndarray,
 ) -> None:
     """Add one column of a rollout. `frames` and `finals` are packed bytes with [time, actor, frame, 2] spans."""
     newest = frames[1].shape[2] - 1
@@ -117,6 +117,7 @@ def append_steps(
         start, size = frames[1][t, column, newest]
         frame = frames[0][start : start + size]
         reward = np.float64(rewards[t, column])
+        priority = np.float64(new_priorities[t, column])
         append(counters, slots, priorities, free_pages, data, frame, actions[t, column], reward, flags, age, priority)
         if truncated[t, column]:
             start, size = finals[1][t, column, newest]

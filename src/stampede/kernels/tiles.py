@@ -4,6 +4,9 @@ A feature is four bytes: the cell's row and column, the colour, and a sum. That 
 there, plus COMMON for each of 24, 96 and 384 that the colour's features in the frame exceed, plus STILL if the last
 frame had just as many pixels. Those that moved come first. Only cells whose pixels changed are counted again.
 
+The background follows the game's colours. Where most of a large area has taken on one other colour, as in a flash or a
+new level, that colour is the area's background. Its first pixel keeps the usual one, so that the change still shows.
+
 It shares `screen.Views`. There `pooled` is the foreground of both screens, since sprites flicker.
 """
 
@@ -30,6 +33,9 @@ _FIRST_OF_EACH_CELL = 0x1111111111111111
 
 class Tiling(NamedTuple):
     background: np.ndarray  # uint8 [pixel]: the usual palette index. Empty where frames are not tiles
+    probes: np.ndarray  # uint16 [area, probe]: pixels that are spread over each large area, from its first on
+    area_colours: np.ndarray  # uint8 [view, slot, area]: in each of the two screens
+    grounds: np.ndarray  # uint8 [view, pixel]: the background in the last screen's colours
     cells: np.ndarray  # uint8 [view, row, column, feature, (colour, pixels)]; 0 pixels end a cell's features
     filled: np.ndarray  # int64 [view, row]: a bit for each cell that has features
     line: np.ndarray  # uint8 [pixel]: scratch space, as is all the rest
@@ -39,12 +45,49 @@ class Tiling(NamedTuple):
 
 
 @inlined
-def _merge_row(tiling: Tiling, views: Views, view: int, row: int) -> int:
+def _area_colour(screen: np.ndarray, probes: np.ndarray, usual: int) -> int:
+    """The colour of over three fifths of the probes, by Boyer and Moore's vote, or else the usual one."""
+    leader = usual
+    lead = 0
+    for pixel in probes:
+        leader = leader if lead else screen[pixel]
+        lead += 1 if screen[pixel] == leader else -1
+    votes = 0
+    for pixel in probes:
+        votes += screen[pixel] == leader
+    return leader if 5 * votes > 3 * len(probes) else usual
+
+
+@inlined
+def _follow_colours(tiling: Tiling, views: Views, view: int) -> int:
+    """Bring the view's background up to date. Return the slot of the earlier screen, or 0 if that is of no use."""
+    colours = tiling.area_colours[view]
+    ground = tiling.grounds[view]
+    background = tiling.background
+    earlier = 0 if views.flags[view, 1] else 1
+    are_alike = True
+    for area, probes in enumerate(tiling.probes):
+        usual = background[probes[0]]
+        now = _area_colour(views.screens[view, 0], probes, usual)
+        before = _area_colour(views.screens[view, earlier], probes, usual)
+        if now != colours[0, area]:
+            for pixel in range(len(ground)):
+                ground[pixel] = np.uint8(now) if background[pixel] == usual else ground[pixel]
+            ground[probes[0]] = usual
+        views.flags[view, STALE] |= (now != colours[0, area]) | (before != colours[1, area])
+        colours[0, area] = now
+        colours[1, area] = before
+        are_alike &= now == before
+    return earlier if are_alike else 0
+
+
+@inlined
+def _merge_row(tiling: Tiling, views: Views, view: int, slot: int, row: int) -> int:
     """Bring a row of the foreground up to date. Return a bit for each cell in which it changed."""
     start = row * WIDTH
     last = views.screens[view, 0, start : start + WIDTH]
-    earlier = views.screens[view, 0 if views.flags[view, 1] else 1, start : start + WIDTH]
-    ground = tiling.background[start : start + WIDTH]
+    earlier = views.screens[view, slot, start : start + WIDTH]
+    ground = tiling.grounds[view, start : start + WIDTH]
     kept = views.pooled[view, start : start + WIDTH]
     line = tiling.line
     for x in range(WIDTH):
@@ -112,6 +155,7 @@ def update_tiles(tiling: Tiling, views: Views, view: int, is_first: bool) -> int
     cell = tiling.cell
     if is_first:
         tiling.cells[view] = 0
+    slot = _follow_colours(tiling, views, view)
     moved = still = 0
     for row in range(CELLS):
         top = row * len(changed) // CELLS
@@ -120,7 +164,7 @@ def update_tiles(tiling: Tiling, views: Views, view: int, is_first: bool) -> int
         if not flags[KEEPS]:
             for y in range(top, bottom):
                 if flags[STALE] or changed[y, 0] | changed[y, 1] | changed[y, 2]:
-                    dirty |= _merge_row(tiling, views, view, y)
+                    dirty |= _merge_row(tiling, views, view, slot, y)
             dirty |= (1 << CELLS) - 1 if flags[STALE] or is_first else 0
         remaining = dirty | tiling.filled[view, row]
         filled = 0

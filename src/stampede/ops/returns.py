@@ -56,6 +56,12 @@ def vtrace(
     return values + advantages, advantages
 
 
+def root_rewards(rewards: np.ndarray, smallest: float) -> np.ndarray:
+    """In units of the `smallest` reward, if that is above 1. Beyond one unit, a reward counts by its square root."""
+    sizes = np.abs(rewards) / (smallest if 1 < smallest < np.inf else 1)
+    return np.sign(rewards) * np.minimum(sizes, np.sqrt(sizes))
+
+
 _EPSILONS = {"none": 0.0, "sqrt": 0.01, "log": 0.6}
 
 

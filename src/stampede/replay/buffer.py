@@ -85,7 +85,7 @@ class ReplayBuffer:
 
     @property
     def smallest_reward(self) -> float:
-        """The least magnitude above 0 that `add` has been given; infinite until then."""
+        """The least magnitude above 0 that `note_rewards` has been given; infinite until then."""
         return float(self._shared["smallest_rewards"].min())
 
     @property
@@ -125,6 +125,14 @@ class ReplayBuffer:
             shared["data"][lane],
         )
 
+    def note_rewards(self, lanes: np.ndarray, rewards: np.ndarray) -> None:
+        """They are [time, actor]."""
+        smallest = self._shared["smallest_rewards"]
+        smallest[lanes] = np.minimum(smallest[lanes], np.abs(rewards).min(0, where=rewards != 0, initial=np.inf))
+
+    def _priorities(self, errors: np.ndarray) -> np.ndarray:
+        return (errors + 1e-6) ** self.settings.priority_exponent
+
     def add(
         self,
         lanes: np.ndarray,
@@ -135,15 +143,16 @@ class ReplayBuffer:
         terminated: np.ndarray,
         truncated: np.ndarray,
         final_observations: Observations,
+        errors: np.ndarray | None = None,
     ) -> None:
-        """Add [time, actor] steps, at the largest priority so far."""
-        priority = float(self._shared["ceilings"].max())
-        smallest = self._shared["smallest_rewards"]
-        smallest[lanes] = np.minimum(smallest[lanes], np.abs(rewards).min(0, where=rewards != 0, initial=np.inf))
+        """Add [time, actor] steps, at the largest priority so far unless their `errors` give a lower one."""
+        priorities = np.full(actions.shape, self._shared["ceilings"].max())
+        if errors is not None:
+            np.fmin(priorities, self._priorities(errors), out=priorities)
         frames, finals = ((each.data, each.spans) for each in map(self.format.pack, (observations, final_observations)))
         for column, lane in enumerate(lanes.tolist()):
             kernels.append_steps(
-                *self._lane(lane), column, frames, finals, firsts, actions, rewards, terminated, truncated, priority
+                *self._lane(lane), column, frames, finals, firsts, actions, rewards, terminated, truncated, priorities
             )
 
     def add_run(self, lane: int, frames: Sequence[np.ndarray], actions: Sequence[int], values: Sequence[float]) -> None:
@@ -223,7 +232,7 @@ class ReplayBuffer:
         live = (numbers >= self._shared["counters"][lanes, OLDEST]) & np.isfinite(errors)
         lanes = lanes[live]
         numbers = numbers[live]
-        priorities = (errors[live] + 1e-6) ** self.settings.priority_exponent
+        priorities = self._priorities(errors[live])
         if len(priorities) and priorities.max() > self._shared["ceilings"].max():
             np.maximum.at(self._shared["ceilings"], lanes, priorities)
         self._shared["priorities"][lanes, numbers % self._shared["slots"].shape[1]] = priorities

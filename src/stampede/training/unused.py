@@ -57,6 +57,8 @@ def _algorithm_rules(config: Config, algorithm: "type[Algorithm]") -> Iterator[_
     if algorithm.replays_demos:  # the family of DQN
         yield "algorithm", "double", values.get("target_every"), "algorithm.target_every above 0"
         yield "algorithm", "busy_share", values.get("update_every"), "algorithm.update_every above 0"
+        is_prioritised = config.replay and config.replay.priority_exponent
+        yield "algorithm", "actor_priorities", is_prioritised, "replay.priority_exponent above 0"
     yield "demos", "*", config.demos.path, "--demos"
     yield "demos", " ".join(Demonstrating.FOR_DQN), algorithm.replays_demos, "a DQN preset"
     yield "demos", "warmup", not algorithm.replays_demos, "a policy gradient"
