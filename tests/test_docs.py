@@ -1,3 +1,5 @@
+import ast
+import inspect
 import re
 import runpy
 
@@ -21,6 +23,16 @@ def test_a_written_page_is_current(script, monkeypatch):
 def test_every_preset_and_public_name_is_described():
     text = "".join(PAGES.values())
     assert not [name for name in [*preset_names(), *stampede.__all__, *extend.__all__] if f"`{name}`" not in text]
+
+
+def test_every_call_of_a_public_function_fits_its_signature():
+    blocks = re.findall(r"^```python\n(.*?)^```", "".join(PAGES.values()), re.MULTILINE | re.DOTALL)
+    calls = [node for block in blocks for node in ast.walk(ast.parse(block)) if isinstance(node, ast.Call)]
+    ours = [call for call in calls if re.fullmatch(r"stampede\.\w+", ast.unparse(call.func))]
+    assert ours
+    for call in ours:
+        keywords = {keyword.arg: keyword for keyword in call.keywords}
+        inspect.signature(getattr(stampede, call.func.attr)).bind(*call.args, **keywords)
 
 
 def test_links_lead_somewhere():

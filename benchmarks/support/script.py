@@ -7,23 +7,15 @@ import shlex
 import sys
 import tempfile
 import typing
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from stampede import InputError
-from stampede.evaluation.statistics import bootstrap_interval
 from support.provenance import commit, machine
 
 Row = dict[str, Any]
 Rows = Iterator[Row]
-
-
-def mean_and_interval(values: Iterable[float]) -> list[float]:
-    """[mean, low, high] of a 95% bootstrap interval, or only [mean] for a single value."""
-    values = [float(value) for value in values]
-    return [fmean(values), *(bootstrap_interval(values) or ())]
 
 
 def _add_options(parser: argparse.ArgumentParser, measurement: Callable[..., Rows]) -> None:

@@ -3,8 +3,9 @@
 import numpy as np
 import onnxruntime
 import pytest
-from harness import Rig, train
+from harness import Rig, solves, train
 from probes import Delayed
+from recipes import RECIPES, on_runtime
 
 import stampede
 from stampede import InputError
@@ -53,6 +54,26 @@ def test_rewards_count_by_the_root_of_their_ratio_to_the_smallest():
     batch = rig.shared.replay.sample(2, 2, 0, np.random.default_rng(0))
     sums, _ = rig.algorithm.n_step(batch._replace(rewards=np.array([[40, -10], [0, 90]], np.float32)))
     assert sums.tolist() == [2 - 0.5, 1.5]
+
+
+def test_new_steps_get_their_actors_errors_and_the_last_gets_the_largest_priority():
+    """With γ = λ = 0.5, the errors of one step are 0.2, −0.2 and 0.4, and the second ends its game."""
+    settings = {"returns.gamma": 0.5, "returns.compress": "none", "algorithm.n_step": 2, "actors": 1, "rollout": 4}
+    rig = Rig(Delayed, "fast", {**settings, "algorithm.actor_priorities": True, "replay.priority_exponent": 1})
+    rollout = rig.collect()
+    rollout.rewards[:, 0] = 0.2, 0, 0.3, 0
+    rollout.values[:, 0] = 0.1, 0.2, 0.1, 0.4
+    rollout.terminated[:, 0] = False, True, False, False
+    list(rig.algorithm.updates(rollout))
+    errors = np.array([0.2 - 0.25 * 0.2, 0.2, 0.4])
+    expected = [*(1.8 * (errors + 0.3 * errors.mean())), 1]
+    assert rig.shared.replay.get_state()["priorities"][0] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("runtime", ["local", "hogwild", "batched"])
+def test_a_probe_is_solved_with_standardized_values_and_the_actors_priorities(runtime):
+    settings = {**RECIPES["fast"], "algorithm.standardize_values": True, "algorithm.actor_priorities": True}
+    assert solves(train(Delayed, "fast", on_runtime(runtime, settings), runtime=runtime, steps=6000), Delayed)
 
 
 @pytest.mark.parametrize(

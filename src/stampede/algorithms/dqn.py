@@ -95,7 +95,7 @@ class DQN(Algorithm):
         self._has_own_priorities = self._overrides(DQN, "priorities")
         finish = self.bellman.rewards if self._has_bonus else np.asarray
         self._demos = None if context.demos is None else DemoReplay(context.demos, context, finish)
-        self._standardizer = Standardizer(len(self.replay.spans)) if settings.standardize else None
+        self._standardizer = Standardizer(len(self.replay.spans)) if settings.standardize_values else None
 
     @property
     def _batch(self) -> int:

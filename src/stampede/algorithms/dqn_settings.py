@@ -34,7 +34,7 @@ class DQNSettings(TargetSettings):
     """A gradient below this many times its batch's mean is taken only now and then, and counts for more when it is."""
     actor_priorities: bool = False
     """A new transition's priority is the error that its actor saw (Ape-X), rather than the largest so far."""
-    standardize: bool = False
+    standardize_values: bool = False
     """Values are learned less the running mean of the returns, and divided by their running spread."""
 
     @field_validator("update_every")

@@ -10,8 +10,6 @@ from stampede.kernels.protocol import RESET
 class Audit:
     """A listener to one console. It shares nothing with it but the seed, the switches and the actions."""
 
-    with_screen = False
-
     def __init__(self, console: Console, seed: int) -> None:
         self._console = console
         self._ale = open_ale(console.game.rom, seed)
@@ -24,7 +22,7 @@ class Audit:
                 self._ale.reset_game()
             elif (theirs := self._ale.act(action)) != reward:
                 raise self._mismatch(f"the reward is {reward}, and ale-py gives {theirs}")
-        if cause := difference(self._console, self._ale, self.with_screen):
+        if cause := difference(self._console, self._ale, with_screen=False):
             raise self._mismatch(f"{cause} differs from ale-py's")
 
     def _mismatch(self, cause: str) -> MismatchError:
