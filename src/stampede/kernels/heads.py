@@ -21,6 +21,7 @@ MASKED = -1e8  # the score of an action that is not allowed. Infinity would turn
 
 class Scratch(NamedTuple):
     active: np.ndarray  # int64 [unit + 1]
+    sums: np.ndarray  # float32 [unit]
     value: np.ndarray  # float32 [quantile]
     lanes: np.ndarray  # float32 [lane]
 
@@ -115,6 +116,28 @@ def heads(
         values[row] = highest if is_q else value[0]
 
 
+@inlined
+def _narrow_backward(
+    features: np.ndarray,
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    scratch: Scratch,
+    count: int,
+    weight_gradients: np.ndarray,
+    sum_gradients: np.ndarray,
+) -> None:
+    """With few outputs, the inner loop is better spent on the active units."""
+    scratch.sums[:count] = 0
+    for output in range(np.uintp(len(gradient))):
+        slope = gradient[output]
+        for entry in range(count):
+            unit = np.uintp(scratch.active[entry])
+            scratch.sums[entry] += slope * weights[unit, output]
+            weight_gradients[unit, output] += features[unit] * slope
+    for entry in range(count):
+        sum_gradients[np.uintp(scratch.active[entry])] += scratch.sums[entry]
+
+
 @kernel
 def head_backward(
     features: np.ndarray,
@@ -124,6 +147,7 @@ def head_backward(
     upstream: np.ndarray,
     weight_gradients: np.ndarray,
     sum_gradients: np.ndarray,
+    scratch: Scratch,
 ) -> None:
     """Add to the gradients of a head that reads the features from `first` on, and of the features before any ReLU."""
     for row in range(len(features)):
@@ -131,12 +155,19 @@ def head_backward(
         has_gradient = False
         for output in range(len(gradient)):
             has_gradient |= gradient[output] != 0
+        own = features[row, first:]
+        count = np.uintp(0)
         for unit in range(len(weights) if has_gradient else 0):
-            feature = features[row, first + unit]
-            if feature > 0 or not is_rectified:
-                sum_gradients[row, first + unit] += dot(gradient, weights[unit])
-                for output in range(len(gradient)):
-                    weight_gradients[unit, output] += feature * gradient[output]
+            scratch.active[count] = unit
+            count += np.uintp((own[unit] > 0) | (not is_rectified))
+        if len(gradient) < 2 * LANES:
+            _narrow_backward(own, weights, gradient, scratch, count, weight_gradients, sum_gradients[row, first:])
+            continue
+        for unit in scratch.active[:count]:
+            sum_gradients[row, first + unit] += dot(gradient, weights[unit])
+            feature = own[unit]
+            for output in range(len(gradient)):
+                weight_gradients[unit, output] += feature * gradient[output]
 
 
 @kernel
@@ -174,3 +205,17 @@ def select(
                 remaining -= probability
                 if remaining < 0:
                     break
+
+
+@kernel
+def hold(
+    draws: np.ndarray, epsilons: np.ndarray, count: int, longest: int, holds: np.ndarray, actions: np.ndarray
+) -> None:
+    """Replace actions by uniform ones that last. `holds` are each row's action, and the steps left of it."""
+    for row in range(len(actions)):
+        if holds[1, row] == 0 and draws[row, 0] < epsilons[row]:
+            holds[0, row] = int(draws[row, 1] * count)
+            holds[1, row] = int(min(1 / (1 - draws[row, 2]), longest))
+        if holds[1, row]:
+            actions[row] = holds[0, row]
+            holds[1, row] -= 1

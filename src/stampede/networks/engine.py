@@ -112,10 +112,9 @@ class KernelEngine(Engine):
         self._norm = _arrays(self._trunk.norm, (0,), (0,))
         self._lstm = _arrays(network.memory)
         self._heads: list[Any] = [*_arrays(network.scores), *_arrays(network.value, (0, 1), (0,)), network.head == "q"]
-        active = np.zeros(len(network.scores.weight) + 1, np.int64)
-        self._heads.append(
-            kernels.Scratch(active, np.zeros(network.quantiles or 1, np.float32), np.zeros(LANES, np.float32))
-        )
+        units = len(network.scores.weight)
+        floats = (np.zeros(size, np.float32) for size in (units, network.quantiles or 1, LANES))
+        self._scratch = kernels.Scratch(np.zeros(units + 1, np.int64), *floats)
         self._tape: Any = None
         self.changed()
 
@@ -165,7 +164,7 @@ class KernelEngine(Engine):
         scores = np.empty((rows, self.network.actions), np.float32)
         values = np.empty(rows, np.float32)
         outputs = np.empty((rows, len(self._heads[1])), np.float32)
-        kernels.heads(features, outputs, scores, values, *self._heads)
+        kernels.heads(features, outputs, scores, values, *self._heads, self._scratch)
         return outputs.reshape(*scores.shape, -1), (scores, values, states)
 
     def backward(self, score_gradients: np.ndarray, value_gradients: np.ndarray | None = None) -> None:
@@ -183,7 +182,8 @@ class KernelEngine(Engine):
         sums = np.zeros_like(features)
         for layer, weights, first, gradients in heads:
             upstream = np.ascontiguousarray(gradients, np.float32).reshape(len(features), -1)
-            kernels.head_backward(features, not self._lstm, first, weights, upstream, _gradient_of(layer.weight), sums)
+            collected = _gradient_of(layer.weight)
+            kernels.head_backward(features, not self._lstm, first, weights, upstream, collected, sums, self._scratch)
             _gradient_of(layer.bias)[:] += upstream.sum(0)
         if self._lstm:
             sums = self._lstm_backward(sums, *lstm_tape)

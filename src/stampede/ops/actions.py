@@ -4,7 +4,7 @@ import numpy as np
 
 from stampede.config.exploration import Exploration, parse_mixture
 from stampede.config.schedule import Position
-from stampede.kernels.heads import select
+from stampede.kernels.heads import hold, select
 
 
 def select_actions(
@@ -38,14 +38,7 @@ class Explorer:
 
     def hold(self, actions: np.ndarray, epsilons: np.ndarray, count: int) -> None:
         """Replace greedy actions by uniform ones that last (Dabney et al. 2021)."""
-        held, left = self.holds
-        for actor in np.flatnonzero((self._random.random(len(actions)) < epsilons) & (left == 0)).tolist():
-            action, length = self._random.random(2).tolist()
-            held[actor] = action * count
-            left[actor] = min(1 / (1 - length), self.longest_hold)
-        is_held = left > 0
-        np.copyto(actions, held, where=is_held)
-        left -= is_held
+        hold(self._random.random((len(actions), 3)), epsilons, count, self.longest_hold, self.holds, actions)
 
     def episode_ended(self, actor: int) -> None:
         self.holds[1, actor] = 0
