@@ -122,7 +122,7 @@ def _narrow_backward(
     weights: np.ndarray,
     gradient: np.ndarray,
     scratch: Scratch,
-    count: int,
+    count: np.uintp,
     weight_gradients: np.ndarray,
     sum_gradients: np.ndarray,
 ) -> None:
