@@ -61,6 +61,7 @@ def test_a_screen_resumes_and_two_of_them_share_the_jobs():
     assert [row["job"]["seed"] for row in screen.read_rows(results)] == [0, 1, 3, 4, 5, 6, 7, 2]
 
 
+@pytest.mark.slow
 def test_a_screens_run_trains_and_is_scored():
     row = screen.measure(DESIGN.jobs()[0])
     assert row["steps"] > 0
@@ -121,6 +122,7 @@ def test_ray_is_refused_unless_loopback_is_the_only_interface(monkeypatch):
         command.check_ray_stays_here("fast", {"runtime": "cluster"})
 
 
+@pytest.mark.slow
 def test_a_reproduction_is_what_its_command_trains_and_is_recorded_once(tmp_path, monkeypatch):
     monkeypatch.setattr(reproductions, "EVALUATION_GAMES", 2)
     settings = ("runtime", "local"), ("actors", 1), ("atari.frame_cap", 200)

@@ -38,11 +38,13 @@ def output_of(example, capsys, *arguments):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("example", "least"), [("own_environment", 0.8), ("own_network", 40)])
 def test_an_example_learns(example, least, capsys):
     assert float(output_of(example, capsys).split("mean score ")[1].split()[0]) >= least
 
 
+@pytest.mark.slow
 def test_the_callback_example(capsys):
     assert "Stopped by callback" in output_of("callback", capsys)
 
@@ -51,12 +53,14 @@ def test_the_gymnasium_loop_example(pong_run, capsys):
     assert -21 <= float(output_of("gymnasium_loop", capsys, pong_run.path).split()[-1]) < 0
 
 
+@pytest.mark.slow
 def test_the_algorithm_example_is_short_and_runs_from_a_script():
     assert len((EXAMPLES / "own_algorithm.py").read_text().splitlines()) < 60
     out = subprocess.check_output([sys.executable, EXAMPLES / "own_algorithm.py"], text=True)
     assert float(out.split("score ")[1].split(",")[0]) > 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["local", "batched", "cluster"])  # the script above uses `hogwild`
 def test_the_algorithm_example_learns_on_other_runtimes(runtime):
     from own_algorithm import WeightedRegression
@@ -164,10 +168,12 @@ def test_the_slurm_script_starts_a_head_and_workers_with_one_token():
     ]
 
 
+@pytest.mark.slow
 def test_the_targets_example(capsys):
     assert float(output_of("own_targets", capsys).split("score ")[1].split(",")[0]) > 40
 
 
+@pytest.mark.slow
 def test_the_distillation_example_finds_the_goal():
     from distillation import Distillation, score
 

@@ -6,8 +6,11 @@ import tomllib
 from pathlib import Path
 
 import nbformat
+import pytest
 from harness import ROOT, command, rows
 from nbclient import NotebookClient
+
+pytestmark = pytest.mark.slow
 
 PAGE = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
 TINY = {

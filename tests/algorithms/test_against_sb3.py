@@ -49,6 +49,7 @@ def trunk_pairs(network, extractor):
     return [(network.trunk.layers[index], extractor.layers[index]) for index in (0, 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["a2c", "ppo"])
 def test_policy_gradient_methods(preset):
     shared = {"n_steps": STEPS, "ent_coef": 0.01, "vf_coef": 0.25}

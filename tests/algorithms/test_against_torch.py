@@ -12,6 +12,8 @@ from torch.nn import functional
 
 from stampede.algorithms.self_imitation import Imitator
 
+pytestmark = pytest.mark.slow
+
 UPDATES = 10
 ONE_ACTOR = {"runtime": "local", "actors": 1, "seed": 0}
 

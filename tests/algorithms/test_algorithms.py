@@ -247,6 +247,7 @@ def test_dqn_keeps_its_ratio_after_the_warm_up():
     assert rig.counters.updates * rig.parameters.pool.size + rig.parameters.pool.get_state()["count"] == 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "pool", "batch"), [(2, 2, 32), (6, 3, 27), (16, 8, 16)])
 def test_dqn_makes_as_many_updates_a_step_with_any_number_of_workers(workers, pool, batch):
     settings = {"workers": workers, "actors": workers, "rollout": 12, "replay.warmup": 0, "algorithm.batch": 32}
@@ -257,6 +258,7 @@ def test_dqn_makes_as_many_updates_a_step_with_any_number_of_workers(workers, po
     assert {size for size, _ in rig.shared.replay._batches} == {batch}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("busy_share", "steps_a_batch"), [(0, 2), (0.5, 3), (0.125, 6), (0.01, 8)])
 def test_dqn_replays_a_busy_screen_less_often(busy_share, steps_a_batch):
     settings = {"rollout": 12, "replay.warmup": 0, "algorithm.update_every": 2, "algorithm.busy_share": busy_share}

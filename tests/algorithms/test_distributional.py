@@ -183,6 +183,7 @@ def test_each_actor_gets_its_own_draw_and_every_weight_learns(preset):
     assert all(parameter.grad.any() for parameter in rig.network.parameters())
 
 
+@pytest.mark.slow
 @BOTH
 def test_a_forbidden_action_never_makes_a_target(preset):
     rig, batch = rig_and_batch(preset, {**SMALL_IMAGES, "action_mask": True, "network.dueling": False}, Masked)
@@ -205,6 +206,7 @@ def test_a_resumed_run_equals_an_unbroken_one(preset):
     assert all(resumed[name].equal(expected[name]) and not halfway[name].equal(expected[name]) for name in expected)
 
 
+@pytest.mark.slow
 @BOTH
 def test_a_masked_policy_stands_alone_and_makes_no_draws(preset):
     settings = RECIPES[preset] | BRIEF | SMALL_IMAGES

@@ -98,6 +98,7 @@ def test_recorded_rewards_are_clipped_beside_a_bonus(demos):
     assert sums[0].any() and sums[1] == pytest.approx(sums[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "runtime", "network"),
     [

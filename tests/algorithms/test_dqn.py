@@ -71,6 +71,7 @@ def test_the_action_gap_follows_its_schedule(steps, alpha):
 LOPSIDED = {"network.init": "orthogonal", "network.head_gain": 3, "algorithm.entropy_weight": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "settings"),
     [

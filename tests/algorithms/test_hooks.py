@@ -39,6 +39,7 @@ def weights(run):
     return {name: array.tolist() for name, array in checkpoints.load(checkpoints.find(None))["parameters"].items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_is_short_changes_the_run_and_resumes_exactly(name, examples):
     assert len((ROOT / "examples" / f"{name}.py").read_text().splitlines()) <= 30
@@ -51,6 +52,7 @@ def test_an_example_is_short_changes_the_run_and_resumes_exactly(name, examples)
     assert weights(whole)["weights"][: len(plain)] != plain
 
 
+@pytest.mark.slow
 def test_the_examples_work_together_on_tiles_with_two_workers(examples):
     class All(*examples.values()):
         class Settings(*(kind.Settings for kind in examples.values() if kind.Settings is not DQN.Settings)):

@@ -243,6 +243,7 @@ def test_the_refresher_keeps_to_its_share_of_the_budget():
     assert 0 < float(last["refresh_success"]) < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "from_r"), [("sample_r", 1), ("one_buffer", None)])
 def test_the_ablations_draw_from_one_buffer(setting, from_r):
     rig = Rig(Delayed, "async-ppo-lider", {"rollout": 16, f"refresher.{setting}": True, "imitation.batch": 4})
@@ -298,6 +299,7 @@ def test_refusals(env, preset, settings, cause):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["local", "hogwild", "batched"])
 def test_self_imitation_and_the_refresher_learn_on_their_own(runtime):
     """The algorithm itself never updates, so all that is learned comes from the past."""

@@ -9,6 +9,8 @@ import stampede
 from stampede.algorithms import known_algorithms
 from stampede.config.layers import load_preset, preset_names
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_recipes_cover_every_algorithm():
     assert {load_preset(preset)["algorithm"]["name"] for preset in RECIPES} == set(known_algorithms())

@@ -64,6 +64,7 @@ def test_an_own_loss_keeps_the_demonstrations_margin(kind):
     assert np.abs(after_training(DQN, "breakout", **settings, **{"demos.margin_weight": 0})[0] - expected).max() > 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "preset"), [(DQN, "fast"), (PPO, "async-ppo"), (ActorCritic, "a3c")])
 @pytest.mark.parametrize(
     ("step", "change", "cause"),

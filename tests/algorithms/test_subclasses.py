@@ -21,6 +21,7 @@ def weights(preset, settings, algorithm=None):
     return torch.cat([each.flatten() for each in stampede.load_policy(run).network.parameters()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "preset", "settings"), METHODS)
 def test_a_subclass_is_its_preset_until_it_overrides_a_step(kind, preset, settings):
     class Same(kind):
@@ -89,6 +90,7 @@ class Copying(ActorCritic):
         return super().loss(*arguments) + error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("runtime", "workers"), [("local", 1), ("hogwild", 2), ("batched", 2)])
 def test_a_trainable_module_is_shared_optimised_and_saved(runtime, workers):
     settings = {"actors": 2, "optimizer": {"name": "adam", "lr": 0.01, "epsilon": 1e-8}, "log.every": 100}

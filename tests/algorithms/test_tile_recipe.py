@@ -70,12 +70,14 @@ def test_new_steps_get_their_actors_errors_and_the_last_gets_the_largest_priorit
     assert rig.shared.replay.get_state()["priorities"][0] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["local", "hogwild", "batched"])
 def test_a_probe_is_solved_with_standardized_values_and_the_actors_priorities(runtime):
     settings = {**RECIPES["fast"], "algorithm.standardize_values": True, "algorithm.actor_priorities": True}
     assert solves(train(Delayed, "fast", on_runtime(runtime, settings), runtime=runtime, steps=6000), Delayed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "settings"),
     [
@@ -91,6 +93,7 @@ def test_other_methods_move_the_first_layer(preset, settings):
     assert 2 <= own.flatten(1).any(1).sum() < 16  # only colours that Breakout shows
 
 
+@pytest.mark.slow
 def test_a_policy_acts_explains_itself_and_exports():
     run = train("breakout", "fast", {"actors": 2, "replay.warmup": 50}, runtime="local", steps=300)
     policy = stampede.load_policy(run)

@@ -47,6 +47,7 @@ def disturb_rules(ours, theirs, trials):
             theirs.reset_game()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", names())
 def test_a_game_plays_as_on_ale_py(name):
     ours, theirs = pair(interpreted(name), 7, 0.25)
@@ -66,6 +67,7 @@ def test_a_game_plays_as_on_ale_py(name):
     disturb_rules(ours, theirs, 25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pong", "breakout", "qbert", "ms_pacman"])
 def test_a_translation_plays_as_ale_py_through_resets(name):
     lockstep(*pair(load_game(name), 3, 0.25), 2500, longest_game=900)
@@ -78,6 +80,7 @@ def test_lockstep_notices_one_wrong_byte():
         lockstep(ours, theirs, 100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["qbert", "breakout", "riverraid", "beam_rider", "pitfall2"])
 def test_a_state_of_ale_pys_goes_on_as_it_does_there(name):
     ours, theirs = pair(interpreted(name))

@@ -47,6 +47,7 @@ def play_both(ours, theirs, steps):
     return endings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "keywords"),
     [
@@ -86,6 +87,7 @@ def test_a_cloned_state_and_a_pickled_environment_play_on():
     assert_equal(twin.render(), future[-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "keywords"),
     [

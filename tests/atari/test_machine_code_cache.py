@@ -48,6 +48,7 @@ def test_each_processor_has_its_own_entry_even_if_files_are_renamed(folder, monk
     assert cache.load("name") is None
 
 
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_written_only_costs_time(folder, caplog):
     folder.write_text("a file is in the way")
     game = loading.load_game("pong")
@@ -69,6 +70,7 @@ def test_a_translation_that_differs_from_ale_py_is_refused_and_not_kept(folder, 
     assert not folder.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it moves the cache as Linux does")
 def test_two_processes_translate_at_once_and_a_third_finds_the_result():
     program = (

@@ -66,6 +66,7 @@ def cartridge(program, seed):
     return games.Game(NAME, path, games.describe(NAME, path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("program", "seed"), [(every_opcode, 0), (every_opcode, 1), (drawing, 0), (None, 1)])
 def test_all_three_agree(program, seed):
     game = cartridge(program, seed)

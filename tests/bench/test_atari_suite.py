@@ -14,6 +14,7 @@ from stampede.evaluation.suites import SUITES
 TINY = "--games", 2, "--set", "runtime=local", "--set", "actors=1", "--set", "atari.frame_cap=400", "--json"
 
 
+@pytest.mark.slow
 def test_a_suite_turns_minutes_into_seconds_and_counts_only_verified_games(capsys, monkeypatch):
     monkeypatch.setattr(atari, "_startup_seconds", lambda trial: 0.7)
     monkeypatch.setattr(atari, "bare_speed", lambda *_: 840_000)  # so that a reference minute is half a second

@@ -268,6 +268,7 @@ def test_help_imports_nothing_heavy():
     assert not subprocess.check_output([sys.executable, "-c", check], text=True).strip()
 
 
+@pytest.mark.slow
 def test_hogwild_mnist():
     example = ROOT / "examples" / "hogwild_mnist.py"
     for prefix, count in ("train", 160), ("t10k", 40):

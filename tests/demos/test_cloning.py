@@ -209,6 +209,7 @@ def test_transfer_depth(clone, depth, copied):
     assert same[:7] == ([True] * copied + [False] * 8)[:7]
 
 
+@pytest.mark.slow
 def test_frozen_layers_reach_every_worker_and_never_change():
     source = train(Catch, "async-ppo", {"rollout": 8}, runtime="local", steps=64, seed=1)
     run = train(Catch, None, {"rollout": 8, "transfer.frozen": "convolutions"}, init=source, workers=2, steps=300)

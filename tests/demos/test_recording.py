@@ -106,6 +106,7 @@ def display():
         server.terminate()
 
 
+@pytest.mark.slow
 def test_the_keyboard(display):
     def xdotool(*arguments):
         return subprocess.run(["xdotool", *arguments], env=display, capture_output=True, text=True, timeout=90).stdout

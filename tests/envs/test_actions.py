@@ -35,6 +35,7 @@ def share_right(policy, env):
     return np.mean(errors.max(1) < 0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "preset", "runtime"),
     [
@@ -146,6 +147,7 @@ class Guarded(gymnasium.Wrapper):
         return super().step(min(action, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("preset", "runtime"), [("fast", "local"), ("ppo", "local"), ("impala", "batched")])
 def test_no_forbidden_action_is_ever_played(preset, runtime):
     settings = on_runtime(runtime, RECIPES[preset])

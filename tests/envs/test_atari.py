@@ -15,6 +15,7 @@ def within_a_level(a, b):
     return np.abs(a.astype(int) - b).max() <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["Pong", "Breakout", "SpaceInvaders", "MsPacman", "Seaquest", "AirRaid"])
 def test_matches_gymnasium_for_a_whole_game_and_into_the_next(game):
     ours = atari(find_game(game).rom, noops=0, training=True)

@@ -25,6 +25,7 @@ class Blank(gymnasium.Env):
         return self.observation_space.sample(), 1.0, action == 5, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "space",
     [
@@ -60,6 +61,7 @@ def test_beyond_atari_fast_stands_for_a_preset_of_its_own():
     assert resolve([{"env": "pong"}]).returns.compress == "none" != named.returns.compress
 
 
+@pytest.mark.slow
 def test_cartpole_reaches_475_from_the_command(capsys):
     assert command("train", "CartPole-v1", "--until-score", "475", "--steps", "1M", "--json") == 0
     result = json.loads(capsys.readouterr().out)

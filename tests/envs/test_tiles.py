@@ -43,6 +43,7 @@ def listed(now, before):
     return moved + [[*key, values[key] + 128] for key in now if before.get(key) == now[key]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rom", ["pong", "zaxxon", "qbert", "bank_heist"])
 def test_frames_follow_the_definition_into_a_second_game(rom):
     env = atari(rom, preprocessing="tiles", noops=0)

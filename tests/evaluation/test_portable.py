@@ -36,6 +36,7 @@ def test_the_exported_module_takes_the_environments_own_observation(space):
     np.testing.assert_allclose(scores.detach()[0], policy.q_values(observation), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_takes_each_part_of_an_observation_and_gives_the_environments_action():
     space = spaces.Dict(
         parts=spaces.Tuple(SPACES), action_mask=Box(np.int8([1, 0, 1]), np.int8([1, 0, 1]), dtype=np.int8)

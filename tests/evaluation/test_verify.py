@@ -11,6 +11,7 @@ from stampede.atari.oracle import rom_path
 SHORT = {"atari.frame_cap": 1200, "atari.mode": 1, "atari.difficulty": 2, "atari.fire_reset": True}
 
 
+@pytest.mark.slow
 def test_it_changes_no_score_and_says_that_it_was_done():
     options = {"games": 3, "protocol": "dopamine", "settings": SHORT}
     plain, checked = (stampede.evaluate("pong", verify=verify, **options) for verify in (False, True))

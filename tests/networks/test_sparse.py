@@ -95,6 +95,7 @@ def test_packed_observations_give_what_their_images_give(zero_fill, same_backgro
 layer = st.tuples(st.sampled_from([1, 3, 16, 20, 32, 80]), st.integers(1, 5), st.integers(1, 4))
 
 
+@pytest.mark.slow
 @hypothesis.settings(max_examples=35)
 @given(
     shape=st.tuples(st.integers(1, 4), st.integers(1, 24), st.integers(1, 24)),

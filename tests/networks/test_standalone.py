@@ -17,6 +17,7 @@ def stacked():
     return gymnasium.wrappers.FrameStackObservation(Catch(), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preprocessing", ["gray", "tiles"])
 def test_it_follows_a_torch_optimiser_as_the_dense_layers_do(preprocessing):
     envs = stampede.make_env("breakout", num_envs=2, settings={"atari.preprocessing": preprocessing})

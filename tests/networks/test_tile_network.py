@@ -49,6 +49,7 @@ def test_a_lift_rises_by_what_its_channel_lacks_of_the_least_activity():
     assert layer.lift.grad.tolist() == pytest.approx([-1e-3, -0.5e-3, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [{"dueling": True, "units": 128}, {"head": "policy", "convolutions": [[16, 4, 4], [80, 4, 2]], "units": 48}],

@@ -154,6 +154,7 @@ def overwrite_quickly(buffer, seconds):
         number += 500
 
 
+@pytest.mark.slow
 def test_a_reader_never_sees_a_slot_that_another_process_is_overwriting():
     buffer = new_buffer(100)
     random = np.random.default_rng(0)

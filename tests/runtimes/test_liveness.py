@@ -45,6 +45,7 @@ def test_it_keeps_quiet(observation, score, version):
     assert warnings_from(observation, score, version) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "preset", "runtime", "bias", "warnings"),
     [

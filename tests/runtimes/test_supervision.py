@@ -22,7 +22,7 @@ from stampede.kernels.compiler import kernel
 from stampede.runtimes.processes import ProcessGroup
 from stampede.util import machine
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")]
 
 
 def workers():

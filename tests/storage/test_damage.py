@@ -75,6 +75,7 @@ def test_policies(data):
         stampede.load_policy("policy")
 
 
+@pytest.mark.slow
 @settings(sharing_a_folder, max_examples=40)
 @given(
     st.data(), st.sampled_from([("state", "checkpoint")] * 3 + [("replay", "replay"), ("replay-*", "replay segment")])
@@ -88,6 +89,7 @@ def test_checkpoints(data, part):
         stampede.resume("run", steps=stampede.load_policy("run").card.steps + 8, env=Delayed, progress=False)
 
 
+@pytest.mark.slow
 @settings(sharing_a_folder, max_examples=30)
 @given(st.data(), st.booleans())
 def test_any_changed_or_missing_byte_of_a_checkpoint_is_noticed(data, is_cut):

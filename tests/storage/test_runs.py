@@ -71,6 +71,7 @@ def test_an_unreachable_score_ends_with_the_learning_rate():
     assert train(Counting, "a2c", {"horizon": 800}, until_score=7).stopped_by == "steps"
 
 
+@pytest.mark.slow
 def test_evaluation_beside_training_changes_nothing_and_keeps_the_best():
     settings = {"replay.warmup": 100, "exploration.mixture": "1:1:0.1:500", "algorithm.target_every": 100}
     plain = train(Delayed, "fast", settings, runtime="local", steps=4500)

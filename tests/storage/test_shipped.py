@@ -42,6 +42,7 @@ def test_a_missing_path_never_becomes_the_shipped_agent(capsys, path):
     assert_refused(capsys, "Cannot read", "eval", path)
 
 
+@pytest.mark.slow
 def test_a_run_can_start_from_it():
     run = stampede.train("pong", init="pong", runtime="local", steps=16, settings={"actors": 1}, progress=False)
     shipped, started = (stampede.load_policy(each).network.scores.weight for each in ("pong", run))

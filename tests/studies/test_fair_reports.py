@@ -18,6 +18,7 @@ from stampede.studies.latex import latex_table
 OPTIONS = {"evaluation_games": 1, "progress": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "budget", [{"steps": "1M"}, {"steps": None, "seconds": 1000}, {"steps": None, "until_score": 500}]
 )
@@ -95,6 +96,7 @@ def test_a_profile_runs_from_all_runs_to_none(scores):
     assert len({each.value for each in band.estimates}) == len(set(scores)) + 1
 
 
+@pytest.mark.slow
 def test_a_study_picks_the_preset_that_train_picks():
     study = stampede.study(games="Pendulum-v1", seeds=1, steps=100, **OPTIONS)
     assert (study.done, study.methods) == (1, ["ppo-control"])

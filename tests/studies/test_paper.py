@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
 from harness import ROOT, rows
 
 import stampede
@@ -11,6 +12,7 @@ import stampede
 EXAMPLE = ROOT / "examples" / "paper.py"
 
 
+@pytest.mark.slow
 def test_the_paper_example_is_short_and_public_and_runs(monkeypatch):
     source = EXAMPLE.read_text()
     assert len(source.splitlines()) <= 40

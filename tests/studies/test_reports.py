@@ -24,6 +24,7 @@ def raw(game, share):
     return random + share * (human - random)
 
 
+@pytest.mark.slow
 def test_the_report_pools_games_and_names_what_failed_or_cannot_be_read():
     shares = iter([0.0, 0.1, 0.2, 0.6, 9.0])
     results = fake_study(
@@ -99,6 +100,7 @@ def test_a_report_from_plain_runs_plays_each_policy_once(probe_run, capsys):
     assert_refused(capsys, "would replace", "report", "runs", "--out", "paper")
 
 
+@pytest.mark.slow
 def test_an_atari_100k_study_stands_beside_that_benchmarks_agents():
     design = {"games": ["pong", "breakout"], "presets": "der", "seeds": 2, "steps": "100k"}
     results = fake_study(lambda trial: 5.0 + trial.seed, published=["der", "drq", "spr"], **design)

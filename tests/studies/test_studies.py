@@ -44,6 +44,7 @@ preset = "a2c"
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
 def test_a_study_survives_interruption_and_keeps_names_as_text(capsys):
     Path("my.toml").write_text(STUDY)
@@ -85,6 +86,7 @@ def stop_after_a_checkpoint(out):
     threading.Thread(target=stop, daemon=True).start()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="manages processes")
 @pytest.mark.xdist_group("ray")
 def test_runs_on_a_cluster_come_home_when_stopped_and_go_on_from_there():
@@ -123,6 +125,7 @@ def trunk_of(width):
     return lambda shape: nn.Linear(shape[0], width)
 
 
+@pytest.mark.slow
 def test_own_code_in_python_and_a_refusal_once_it_changes():
     keys = {"games": Delayed, "seeds": 1, "steps": 160, "settings": {"network.convolutions": ()}, "progress": False}
     methods = {f"w={width}": {"preset": "a2c", "network": trunk_of(width)} for width in (3, 5)}

@@ -37,6 +37,7 @@ def resume(env=Delayed, **options):
     return stampede.resume("run", env=env, progress=False, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("runtime", "preset", "error", "raised", "text"),
     [

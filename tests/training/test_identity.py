@@ -103,6 +103,7 @@ def test_what_the_code_changes_as_it_runs_does_not_keep_it_from_resuming():
         assert stampede.resume("run", steps=steps, env=again, progress=False).steps == steps
 
 
+@pytest.mark.slow
 def test_a_study_does_not_report_a_run_of_other_code():
     def study(scale):
         methods = {"mine": {"preset": "fast", "algorithm": scaled(scale), "settings": {**SMALL, "runtime": "local"}}}

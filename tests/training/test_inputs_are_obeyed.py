@@ -166,6 +166,7 @@ def test_statistics_that_no_policy_would_hold_are_refused():
         quick(wrappers=[gymnasium.wrappers.NormalizeObservation])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [[[0] * 500] * 500, 2**70, "\ud800"])
 def test_arguments_that_a_config_cannot_hold_are_refused_before_training(value):
     with pytest.raises(InputError, match=r"could not store|64 bits"):

@@ -38,6 +38,7 @@ def games(run):
     return [(row["steps"], row["actor"], row["score"]) for row in rows(Path(run, "games.csv"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "preset", "settings"),
     [
@@ -69,6 +70,7 @@ def test_n_steps_and_n_more_equal_2n_bit_for_bit(env, preset, settings):
     assert (parts.path / "policy.safetensors").stat().st_size == (whole.path / "policy.safetensors").stat().st_size
 
 
+@pytest.mark.slow
 def test_lider_resumes_with_both_buffers_and_its_snapshots():
     settings = {"actors": 2, "rollout": 32, "imitation.every": 64, "imitation.batch": 8, "refresher.add_all": True}
     whole = train("breakout", "async-ppo-lider", settings, runtime="local", steps=1200, out="whole")
@@ -80,6 +82,7 @@ def test_lider_resumes_with_both_buffers_and_its_snapshots():
     assert saved(resume(half, "breakout", steps=1200)) == saved(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("runtime", "preset", "settings"), [("hogwild", "fast", FAST), ("batched", "dqn-fast", FAST)])
 def test_several_workers_restore_what_they_saved(runtime, preset, settings, monkeypatch):
     run = train(Delayed, preset, {**settings, "log.every": 200}, runtime=runtime, workers=2, steps=1000)
@@ -140,6 +143,7 @@ def test_checkpoints_follow_the_clock():
     assert len(Checkpoints(run.path).all()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failing", ["checkpoint", "replay segment", "replay"])
 def test_a_failed_save_costs_nothing(failing, monkeypatch):
     settings = {**FAST, "checkpoints.keep": 1}

@@ -121,6 +121,7 @@ def test_what_cannot_be_watched(pong_run, probe_run, capsys, monkeypatch):
     assert_refused(capsys, 'pip install ".[export]"', "export", pong_run.path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "settings"),
     [

@@ -30,7 +30,11 @@ from stampede.runtimes.cluster.server import Copy, Rules, Shard
 from stampede.runtimes.cluster.sweeper import swept_folder
 from stampede.storage.checkpoints import Checkpoints
 
-pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="manages processes"), pytest.mark.xdist_group("ray")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="manages processes"),
+    pytest.mark.xdist_group("ray"),
+]
 TWO_HOSTS = {"cluster.host_workers": 1, "cluster.interval": 0.02}
 
 

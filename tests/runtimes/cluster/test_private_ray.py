@@ -20,7 +20,11 @@ from harness import assert_all_gone, rows
 
 from stampede.runtimes.cluster.runtime import _in_own_process_group
 
-pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="manages processes"), pytest.mark.xdist_group("ray")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="manages processes"),
+    pytest.mark.xdist_group("ray"),
+]
 
 STRACE = "strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-o", "trace"
 DESTINATION = re.compile(r'sin6?_port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"')

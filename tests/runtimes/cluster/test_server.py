@@ -110,6 +110,7 @@ def test_machines_play_games_of_their_own_and_share_out_the_replay():
     assert Rig("pong", "fast-gray", {"runtime": "cluster"}, start=False).shared.replay is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", RECIPES)
 def test_every_algorithm_learns_on_two_machines(preset):
     probe = probe_for(preset)
