@@ -167,7 +167,7 @@ def _going_on(config: Config, steps: int) -> dict[str, Any]:
         share = scale.at(position)
         rates["lr_scale"] = Schedule(1, tuple(leg._replace(value=min(leg.value / share, 1)) for leg in scale.legs))
     if isinstance(decay := optimizer.weight_decay, Schedule):
-        rates["weight_decay"] = Schedule(decay.at(position), decay.legs)
+        rates["weight_decay"] = Schedule(decay.at(position), decay.legs[-1:])
     if not isinstance(optimizer.lr, Schedule):
         rates["lr"] = Schedule(0, (Leg(optimizer.lr * share, min(steps, _LONGEST_WARMUP), False),))
     finals = [(each.probability, final_value(each.epsilon)) for each in parse_mixture(config.exploration.mixture)]
