@@ -33,7 +33,9 @@ from stampede.replay.demos import mixed
 from stampede.util.errors import ShapeError, TrainingError
 
 _BUSIEST = 4
-_NOVELTY = 1.8, 0.3  # an actor's error counts so many times, with so much of the mean, so that new steps are seen soon
+# So that every new step is replayed soon, an actor's error gains a share of its rollout's mean, and counts for more.
+_NEW_FLOOR = 0.3
+_NEW_WEIGHT = 1.8
 
 
 def _mean(quantiles: np.ndarray) -> np.ndarray:
@@ -200,7 +202,7 @@ class DQN(Algorithm):
             following = bellman.expand(rollout.values[1:])
             returns = lambda_returns(rewards, discounts, rollout.ended[:-1], following, 1 - 1 / self.settings.n_step)
             sizes = np.abs(bellman.squash(returns) - rollout.values[:-1])
-            errors[:-1] = _NOVELTY[0] * (sizes + _NOVELTY[1] * sizes.mean())
+            errors[:-1] = _NEW_WEIGHT * (sizes + _NEW_FLOOR * sizes.mean())
         return errors
 
     def _cost(self, rollout: Rollout) -> float:
