@@ -15,7 +15,7 @@ from stampede.networks.tiles import Threshold
 
 def observations(count=6):
     task = Task("ms_pacman", Atari(preprocessing="tiles"), None)
-    return task.random_observations(np.random.SeedSequence(0), 30 * count)[29::30].copy()
+    return task.random_observations(np.random.SeedSequence(0), 3 * count + 90)[92::3].copy()
 
 
 def network(head="q", **changes):
@@ -57,9 +57,9 @@ def test_a_lift_rises_by_what_its_channel_lacks_of_the_least_activity():
 @pytest.mark.parametrize("is_noise", [False, True])
 def test_the_kernels_give_torchs_outputs_and_gradients(changes, is_noise):
     random = np.random.default_rng(0)
-    inputs = observations()
+    inputs = observations(70)  # more than the dense layer takes at once
     if is_noise:  # as a damaged file might hold
-        inputs[:, :, :300] = random.integers(256, size=(6, 4, 300, 4))
+        inputs[:, :, :300] = random.integers(256, size=(70, 4, 300, 4))
     upstream = random.standard_normal((len(inputs), 5)).astype(np.float32)
     upstream[2] = 0
     found = []

@@ -79,7 +79,8 @@ class Network(Section):
         if (self.threshold or self.least_activity) and self.trunk != "tiles":
             raise ValueError("network.threshold and least_activity are for network.trunk=tiles")
         for name, needed in WITH_TILES.items() if self.trunk == "tiles" else ():
-            if getattr(self, name) not in (needed, "valid"):  # as a run stores a `cover` that adds nothing
+            value = getattr(self, name)
+            if value != needed and (name, value) != ("padding", "valid"):  # as a run stores a `cover` that adds nothing
                 raise ValueError(f"network.trunk=tiles needs network.{name}={str(needed).lower()}")
         return self
 

@@ -7,9 +7,7 @@ import numpy as np
 from stampede.atari.console import Console, twister
 from stampede.atari.loading import load_game
 from stampede.kernels.screen import WIDTH
-from stampede.kernels.tiles import CELLS, COLOURS, COLOURS_IN_A_CELL, COMMON, FEATURE_BYTES, MOST_FEATURES, Tiling
-
-FRAME_BYTES = MOST_FEATURES * FEATURE_BYTES
+from stampede.kernels.tiles import CELLS, COLOURS, COLOURS_IN_A_CELL, COMMON, Tiling
 
 # Stored policies depend on the background, so none of this may change.
 _GAMES = 2
@@ -56,20 +54,20 @@ def new_tiling(count: int, rom: str | None) -> Tiling:
         probes=probes,
         area_colours=np.tile(ground[probes[:, 0]], (count, 2, 1)),
         grounds=np.tile(ground, (count, 1)),
-        cells=np.zeros((count, CELLS, CELLS, COLOURS_IN_A_CELL, 2), np.uint8),
+        cells=np.zeros((count, CELLS, CELLS), np.int64),
         filled=np.zeros((count, CELLS), np.int64),
         line=np.zeros(WIDTH, np.uint8),
-        cell=np.zeros((COLOURS_IN_A_CELL, 2), np.uint8),
-        still=np.zeros(FRAME_BYTES, np.uint8),
+        moved=np.zeros(CELLS * CELLS * COLOURS_IN_A_CELL, np.uint32),
+        still=np.zeros(CELLS * CELLS * COLOURS_IN_A_CELL, np.uint32),
         counts=np.zeros(COLOURS, np.int64),
     )
 
 
 def restore_cells(tiling: Tiling, index: int, frame: np.ndarray) -> None:
     """The newest frame tells what the next one is compared with."""
-    cells = tiling.cells[index]
-    cells[:] = 0
+    tiling.cells[index] = 0
+    cells = tiling.cells[index].view(np.uint8).reshape(CELLS, CELLS, COLOURS_IN_A_CELL, 2)
     for row, column, colour, value in frame[frame[:, 3] != 0].tolist():
         cell = cells[row, column]
         cell[np.count_nonzero(cell[:, 1])] = colour, value % COMMON
-    tiling.filled[index] = (cells[:, :, 0, 1] != 0) @ (1 << np.arange(CELLS))
+    tiling.filled[index] = (tiling.cells[index] != 0) @ (1 << np.arange(CELLS))

@@ -45,18 +45,22 @@ def rectify(sums: np.ndarray, gains: np.ndarray, shifts: np.ndarray) -> None:
 
 
 @inlined
+def _list_active(features: np.ndarray, takes_all: bool, active: np.ndarray) -> np.uintp:
+    """Most features are zero after a ReLU. Return how many are not."""
+    count = np.uintp(0)
+    for unit in range(len(features)):
+        active[count] = unit
+        count += np.uintp((features[unit] != 0) | takes_all)
+    return count
+
+
+@inlined
 def _linear(
     features: np.ndarray, weights: np.ndarray, biases: np.ndarray, scratch: Scratch, outputs: np.ndarray
 ) -> None:
-    """Most features are zero after a ReLU.
-
-    The last vector of a row may reach into the padding of an engine's weights.
-    """
+    """The last vector of a row may reach into the padding of an engine's weights."""
     active = scratch.active
-    count = np.uintp(0)
-    for unit in range(len(weights)):
-        active[count] = unit
-        count += np.uintp(features[unit] != 0)
+    count = _list_active(features[: len(weights)], False, active)
     width = len(outputs)
     whole = width - width % (2 * LANES)
     for lane in range(0, whole, 2 * LANES):
@@ -156,10 +160,7 @@ def head_backward(
         for output in range(len(gradient)):
             has_gradient |= gradient[output] != 0
         own = features[row, first:]
-        count = np.uintp(0)
-        for unit in range(len(weights) if has_gradient else 0):
-            scratch.active[count] = unit
-            count += np.uintp((own[unit] > 0) | (not is_rectified))
+        count = _list_active(own[: len(weights) if has_gradient else 0], not is_rectified, scratch.active)
         if len(gradient) < 2 * LANES:
             _narrow_backward(own, weights, gradient, scratch, count, weight_gradients, sum_gradients[row, first:])
             continue

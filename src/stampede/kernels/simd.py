@@ -20,6 +20,7 @@ from stampede.kernels.compiler import inlined
 LANES = 16
 BLOCK = 4 * LANES  # flat weights come in multiples of this
 BYTE_LANES = 64
+STRIP_ROWS = 8
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BYTES = ir.VectorType(ir.IntType(8), BYTE_LANES)
@@ -70,6 +71,10 @@ def call(builder: Any, name: str, *arguments: Any) -> Any:
 
 def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT32, len(lanes)), lanes))
+
+
+def _as_bits(builder: Any, lanes: Any) -> Any:
+    return builder.zext(builder.bitcast(lanes, ir.IntType(lanes.type.count)), ir.IntType(64))
 
 
 def broadcast(builder: Any, value: Any) -> Any:
@@ -164,8 +169,7 @@ def positive_bits(_: Any, vector: Any) -> Any:
     """Bit i is set where lane i is above zero."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = builder.fcmp_ordered(">", args[0], FLOATS(None))
-        return builder.zext(builder.bitcast(lanes, ir.IntType(LANES)), ir.IntType(64))
+        return _as_bits(builder, builder.fcmp_ordered(">", args[0], FLOATS(None)))
 
     return types.int64(vector), generate
 
@@ -182,21 +186,49 @@ def nonzero_bytes(_: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         chunk = builder.load(address(context, builder, array, args[0], args[1], _BYTES), align=1)
-        return builder.bitcast(builder.icmp_unsigned("!=", chunk, _BYTES(None)), ir.IntType(64))
+        return _as_bits(builder, builder.icmp_unsigned("!=", chunk, _BYTES(None)))
 
     return types.int64(array, types.intp), generate
 
 
+def _comparison(lane_bytes: int) -> Any:
+    """It compares 64 bytes of two arrays. Bit i of its result is set where lane i differs."""
+    kind = ir.VectorType(ir.IntType(8 * lane_bytes), BYTE_LANES // lane_bytes)
+
+    @intrinsic
+    def differing(_: Any, a: Any, a_offset: Any, b: Any, b_offset: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            left = builder.load(address(context, builder, a, args[0], args[1], kind), align=1)
+            right = builder.load(address(context, builder, b, args[2], args[3], kind), align=1)
+            return _as_bits(builder, builder.icmp_unsigned("!=", left, right))
+
+        return types.int64(a, types.intp, b, types.intp), generate
+
+    return differing
+
+
+differing_bytes = _comparison(1)
+differing_fours = _comparison(4)
+
+
 @intrinsic
-def differing_bytes(_: Any, a: Any, a_offset: Any, b: Any, b_offset: Any) -> Any:
-    """Compare 64 bytes of two arrays. Bit i of the result is set where byte i differs."""
+def equal_in_strip(_: Any, array: Any, offset: Any, stride: Any, value: Any) -> Any:
+    """Look at 4 bytes in each of STRIP_ROWS rows. Bit 4·row + column is set where the byte is `value`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left = builder.load(address(context, builder, a, args[0], args[1], _BYTES), align=1)
-        right = builder.load(address(context, builder, b, args[2], args[3], _BYTES), align=1)
-        return builder.bitcast(builder.icmp_unsigned("!=", left, right), ir.IntType(64))
+        rows = ir.VectorType(_INT32, STRIP_ROWS)(None)
+        values = rows
+        four_times = builder.mul(args[3], _INT32(0x01010101))
+        for row in range(STRIP_ROWS):
+            start = builder.add(args[1], builder.mul(args[2], args[2].type(row)))
+            pointer = address(context, builder, array, args[0], start, _INT32)
+            rows = builder.insert_element(rows, builder.load(pointer, align=1), _INT32(row))
+            values = builder.insert_element(values, four_times, _INT32(row))
+        kind = ir.VectorType(ir.IntType(8), 4 * STRIP_ROWS)
+        lanes = builder.icmp_unsigned("==", builder.bitcast(rows, kind), builder.bitcast(values, kind))
+        return _as_bits(builder, lanes)
 
-    return types.int64(a, types.intp, b, types.intp), generate
+    return types.int64(array, types.intp, types.intp, types.uint32), generate
 
 
 @intrinsic

@@ -32,6 +32,7 @@ OUTPUTS = PAIRS - 1
 SQUARES = PAIRS * PAIRS
 POSITIONS = OUTPUTS * OUTPUTS
 LISTS = SQUARES + POSITIONS
+_CHUNK = 64  # samples whose lists stay in the cache until the dense layer has read them
 
 
 class Weights(NamedTuple):
@@ -65,7 +66,7 @@ class Layout(NamedTuple):
     places: np.ndarray  # uint16 [a feature's first two bytes]: its block · PLACES + its place
     sums: np.ndarray  # float32 [block, channel]: scratch space that is left at zero, as is all the rest
     is_touched: np.ndarray  # bool [block]
-    outputs: np.ndarray  # float32 [filter]
+    outputs: np.ndarray  # float32 [position, filter]
     first_gradients: np.ndarray  # float32, as `own`
     has_gradient: np.ndarray  # bool [colour]
     dense_gradients: np.ndarray  # float32 [filter, unit of a block]
@@ -96,7 +97,7 @@ def prepare(weights: Weights, layout: Layout, prepared: Prepared) -> None:
         for lane in range(0, size, LANES):
             at = colour * size + lane
             store(prepared.first, at, load(weights.own, at) + load(weights.shared, lane))
-    filters = len(layout.outputs)
+    filters = layout.outputs.shape[1]
     units = weights.dense.shape[1]
     width = len(layout.units) * LANES
     for row in range(len(weights.dense)):
@@ -194,40 +195,31 @@ def _convolve(weights: Prepared, layout: Layout, tape: Tape, sample: int, end: i
                 end = _keep(layout.sums, block * channels, channels, first_row, layout.threshold, tape, end)
     starts[SQUARES] = end
     for position in range(POSITIONS):
+        copy(weights.filter_lifts, layout.outputs[position])
+    # A quarter of the kernel fits the fastest cache, so it serves all positions before the next is read.
+    for corner in range(4):
         for lane in range(0, filters, len(layout.filters) * LANES):
-            sums = load_row(weights.filter_lifts, lane, layout.filters)
-            for corner in range(4):
+            for position in range(POSITIONS):
                 square, place = _square_of(position, corner)
                 offset = place * channels * filters + lane
+                sums = load_row(layout.outputs, position * filters + lane, layout.filters)
                 sums = _sum_rows(sums, tape, starts[square], starts[square + 1], weights.convolution, offset, filters)
-            scatter(layout.outputs, lane, layout.filters, sums)
-        end = _keep(layout.outputs, 0, filters, position * filters, layout.threshold, tape, end)
+                scatter(layout.outputs, position * filters + lane, layout.filters, sums)
+    for position in range(POSITIONS):
+        end = _keep(layout.outputs[position], 0, filters, position * filters, layout.threshold, tape, end)
         starts[SQUARES + position + 1] = end
     return end
 
 
-@kernel
-def forward(
-    data: np.ndarray, spans: np.ndarray, weights: Prepared, layout: Layout, tape: Tape, results: np.ndarray
-) -> None:
-    """`results` gets each sample's sums of the dense layer."""
+@inlined
+def _dense(weights: Prepared, layout: Layout, tape: Tape, samples: range, results: np.ndarray) -> None:
+    """The layer outgrows the processor's caches, so each part of it serves all these samples at once."""
     units = results.shape[1]
-    end = 0
-    for sample in range(len(spans)):
-        _embed(data, spans[sample], weights.first, layout, False)
-        end = _convolve(weights, layout, tape, sample, end)
-        if len(weights.dense):
-            copy(weights.bias, results[sample])
-        else:
-            results[sample] = 0
-            for entry in range(tape.starts[sample, SQUARES], end):
-                results[sample, tape.rows[entry]] = tape.values[entry]
-    # The dense layer outgrows the processor's caches, so each part of it serves the whole batch at once.
     width = len(layout.units) * LANES
-    for position in range(POSITIONS if len(weights.dense) else 0):
+    for position in range(POSITIONS):
         for lane in range(0, units, width):
-            offset = _dense_offset(position, lane, len(layout.outputs), units, width)
-            for sample in range(len(spans)):
+            offset = _dense_offset(position, lane, layout.outputs.shape[1], units, width)
+            for sample in samples:
                 begin = tape.starts[sample, SQUARES + position]
                 end = tape.starts[sample, SQUARES + position + 1]
                 if begin < end:
@@ -236,12 +228,33 @@ def forward(
                     scatter(results, sample * units + lane, layout.units, sums)
 
 
+@kernel
+def forward(
+    data: np.ndarray, spans: np.ndarray, weights: Prepared, layout: Layout, tape: Tape, results: np.ndarray
+) -> None:
+    """`results` gets each sample's sums of the dense layer."""
+    end = 0
+    for first in range(0, len(spans), _CHUNK):
+        samples = range(first, min(first + _CHUNK, len(spans)))
+        for sample in samples:
+            _embed(data, spans[sample], weights.first, layout, False)
+            end = _convolve(weights, layout, tape, sample, end)
+            if len(weights.dense):
+                copy(weights.bias, results[sample])
+            else:
+                results[sample] = 0
+                for entry in range(tape.starts[sample, SQUARES], end):
+                    results[sample, tape.rows[entry]] = tape.values[entry]
+        if len(weights.dense):
+            _dense(weights, layout, tape, samples, results)
+
+
 @inlined
 def _dense_backward(
     weights: Prepared, layout: Layout, tape: Tape, samples: np.ndarray, upstream: np.ndarray, gradients: Weights
 ) -> None:
     units = upstream.shape[1]
-    filters = len(layout.outputs)
+    filters = layout.outputs.shape[1]
     width = len(layout.units) * LANES
     for sample in samples:
         for entry in range(tape.starts[sample, SQUARES], tape.starts[sample, LISTS]):
@@ -272,14 +285,13 @@ def _convolution_backward(
     channels = len(layout.channels) * LANES
     filters = weights.convolution.shape[3]
     for position in range(POSITIONS):
-        outputs = range(starts[SQUARES + position], starts[SQUARES + position + 1])
-        for output in outputs:
-            layout.outputs[tape.rows[output] - position * filters] = tape.gradients[output]
-        for lane in range(0, filters if len(outputs) else 0, len(layout.filters) * LANES):
-            above = load_row(layout.outputs, lane, layout.filters)
-            scatter(layout.outputs, lane, layout.filters, zero_block(layout.filters))
-            for corner in range(4):
+        for output in range(np.uintp(starts[SQUARES + position]), np.uintp(starts[SQUARES + position + 1])):
+            layout.outputs[position, np.uintp(tape.rows[output] - position * filters)] = tape.gradients[output]
+    for corner in range(4):
+        for lane in range(0, filters, len(layout.filters) * LANES):
+            for position in range(POSITIONS):
                 square, place = _square_of(position, corner)
+                above = load_row(layout.outputs, position * filters + lane, layout.filters)
                 first_unit = _block_of(square, 0, 0) * channels
                 for entry in range(np.uintp(starts[square]), np.uintp(starts[square + 1])):
                     row = np.intp(tape.rows[entry])
@@ -288,6 +300,7 @@ def _convolution_backward(
                     skipped = (BLOCKS - KERNEL) * channels if row >= KERNEL * channels else 0
                     layout.sums[np.uintp(first_unit + row + skipped)] += dot_row(above, weights.convolution, offset)
                     add_to_row(above, tape.values[entry], gradients.convolution, offset)
+    layout.outputs[:] = 0
 
 
 @inlined

@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stampede.kernels.compiler import inlined, kernel
+from stampede.kernels.packing import copy
 from stampede.kernels.screen import KEEPS, STALE, WIDTH, WORDS, Views, chunk_start
-from stampede.kernels.simd import differing_bytes, lowest_bit
+from stampede.kernels.simd import STRIP_ROWS, count_bits, differing_fours, equal_in_strip, lowest_bit
 
 CELLS = 40
 COLOURS = 128
@@ -28,7 +29,8 @@ STILL = 128
 NOTHING = 255  # in the foreground
 
 _CELL_WIDTH = WIDTH // CELLS
-_FIRST_OF_EACH_CELL = 0x1111111111111111
+_PAIR_BITS = 16  # a colour and its pixels
+_PAIR = 2**_PAIR_BITS - 1
 
 
 class Tiling(NamedTuple):
@@ -36,10 +38,10 @@ class Tiling(NamedTuple):
     probes: np.ndarray  # uint16 [area, probe]: pixels that are spread over each large area, from its first on
     area_colours: np.ndarray  # uint8 [view, slot, area]: in each of the two screens
     grounds: np.ndarray  # uint8 [view, pixel]: the background in the last screen's colours
-    cells: np.ndarray  # uint8 [view, row, column, feature, (colour, pixels)]; 0 pixels end a cell's features
+    cells: np.ndarray  # int64 [view, row, column]: the bytes (colour, pixels) of each feature, and then zeros
     filled: np.ndarray  # int64 [view, row]: a bit for each cell that has features
     line: np.ndarray  # uint8 [pixel]: scratch space, as is all the rest
-    cell: np.ndarray
+    moved: np.ndarray  # uint32 [feature]: its four bytes, with room for full cells everywhere
     still: np.ndarray
     counts: np.ndarray  # int64 [colour]
 
@@ -91,59 +93,56 @@ def _merge_row(tiling: Tiling, views: Views, view: int, slot: int, row: int) -> 
     kept = views.pooled[view, start : start + WIDTH]
     line = tiling.line
     for x in range(WIDTH):
-        behind = earlier[x] >> 1 if earlier[x] != ground[x] else NOTHING
-        line[x] = last[x] >> 1 if last[x] != ground[x] else behind
+        # Without the casts, numba would join a signed and an unsigned branch as floats.
+        behind = np.uint8(earlier[x] >> 1) if earlier[x] != ground[x] else np.uint8(NOTHING)
+        line[x] = np.uint8(last[x] >> 1) if last[x] != ground[x] else behind
     cells = 0
     for word in range(WORDS):
-        bits = differing_bytes(line, chunk_start(word), kept, chunk_start(word))
-        bits |= bits >> 1
-        bits = (bits | bits >> 2) & _FIRST_OF_EACH_CELL
-        while bits:
-            cells |= 1 << (chunk_start(word) + lowest_bit(bits)) // _CELL_WIDTH
-            bits &= bits - 1
+        cells |= differing_fours(line, chunk_start(word), kept, chunk_start(word)) << chunk_start(word) // _CELL_WIDTH
     for x in range(WIDTH):
         kept[x] = line[x]
     return cells
 
 
 @inlined
-def _count(foreground: np.ndarray, top: int, bottom: int, column: int, cell: np.ndarray) -> None:
+def _count(foreground: np.ndarray, top: int, bottom: int, column: int) -> int:
+    """A cell, as in `Tiling.cells`. Its colours come in the order of their first pixels."""
+    first = min(top, len(foreground) // WIDTH - STRIP_ROWS)  # the strip stays on the screen
+    start = first * WIDTH + column * _CELL_WIDTH
+    remaining = (1 << _CELL_WIDTH * (bottom - first)) - (1 << _CELL_WIDTH * (top - first))
+    remaining &= ~equal_in_strip(foreground, start, WIDTH, NOTHING)
+    cell = shift = 0
+    while remaining and shift < COLOURS_IN_A_CELL * _PAIR_BITS:
+        pixel = lowest_bit(remaining)
+        colour = foreground[np.uintp(start + pixel // _CELL_WIDTH * WIDTH + pixel % _CELL_WIDTH)]
+        alike = equal_in_strip(foreground, start, WIDTH, colour) & remaining
+        cell |= (np.int64(colour) | count_bits(alike) << 8) << shift
+        remaining ^= alike
+        shift += _PAIR_BITS
+    return cell
+
+
+@inlined
+def _has(cell: int, pair: int) -> bool:
+    found = False
     for feature in range(COLOURS_IN_A_CELL):
-        cell[feature, 0] = NOTHING
-        cell[feature, 1] = 0
-    for row in range(top, bottom):
-        for x in range(_CELL_WIDTH):
-            colour = foreground[np.uintp(row * WIDTH + column * _CELL_WIDTH + x)]
-            if colour != NOTHING:
-                for feature in range(COLOURS_IN_A_CELL):
-                    if cell[feature, 0] == colour or cell[feature, 1] == 0:
-                        cell[feature, 0] = colour
-                        cell[feature, 1] += 1
-                        break
+        found |= cell >> feature * _PAIR_BITS & _PAIR == pair
+    return found
 
 
 @inlined
-def _list(features: np.ndarray, end: int, row: int, column: int, colour: int, value: int) -> int:
-    if end == len(features):
-        return end
-    at = np.uintp(end)
-    features[at] = row
-    features[at + np.uintp(1)] = column
-    features[at + np.uintp(2)] = colour
-    features[at + np.uintp(3)] = value
-    return end + FEATURE_BYTES
-
-
-@inlined
-def _mark_common(features: np.ndarray, counts: np.ndarray) -> None:
+def _write(features: np.ndarray, counts: np.ndarray, frame: np.ndarray) -> None:
+    """As bytes, with COMMON added."""
     counts[:] = 0
-    for at in range(2, len(features), FEATURE_BYTES):
-        counts[features[np.uintp(at)]] += 1
+    for feature in features:
+        counts[feature >> 16 & 255] += 1
     for colour in range(COLOURS):
         count = counts[colour]
         counts[colour] = COMMON * (np.int64(count > 24) + np.int64(count > 96) + np.int64(count > 384))
-    for at in range(2, len(features), FEATURE_BYTES):
-        features[np.uintp(at + 1)] += counts[features[np.uintp(at)]]
+    for index in range(len(features)):
+        feature = features[index] + (counts[features[index] >> 16 & 255] << 24)
+        for byte in range(FEATURE_BYTES):
+            frame[index * FEATURE_BYTES + byte] = feature >> 8 * byte
 
 
 @kernel
@@ -151,10 +150,9 @@ def update_tiles(tiling: Tiling, views: Views, view: int, is_first: bool) -> int
     """Write the view's frame from its screens, and return its size. In a game's first frame, everything has moved."""
     flags = views.flags[view]
     changed = views.changed[view]
-    frame = views.frames[view]
-    cell = tiling.cell
+    cells = tiling.cells[view]
     if is_first:
-        tiling.cells[view] = 0
+        cells[:] = 0
     slot = _follow_colours(tiling, views, view)
     moved = still = 0
     for row in range(CELLS):
@@ -171,36 +169,24 @@ def update_tiles(tiling: Tiling, views: Views, view: int, is_first: bool) -> int
         while remaining:
             column = lowest_bit(remaining)
             remaining &= remaining - 1
-            before = tiling.cells[view, row, column]
-            if dirty >> column & 1:
-                _count(views.pooled[view], top, bottom, column, cell)
-                for feature in range(COLOURS_IN_A_CELL):
-                    colour, pixels = cell[feature]
-                    if pixels == 0:
-                        break
-                    is_same = False
-                    for old in range(COLOURS_IN_A_CELL):
-                        is_same |= (before[old, 0] == colour) & (before[old, 1] == pixels)
-                    if is_same:
-                        still = _list(tiling.still, still, row, column, colour, pixels + STILL)
-                    else:
-                        moved = _list(frame, moved, row, column, colour, pixels)
-                for feature in range(COLOURS_IN_A_CELL):
-                    before[feature, 0] = cell[feature, 0]
-                    before[feature, 1] = cell[feature, 1]
-            else:
-                for feature in range(COLOURS_IN_A_CELL):
-                    if before[feature, 1] == 0:
-                        break
-                    still = _list(tiling.still, still, row, column, before[feature, 0], before[feature, 1] + STILL)
-            filled |= np.int64(before[0, 1] != 0) << column
+            before = cells[row, np.uintp(column)]
+            cell = _count(views.pooled[view], top, bottom, column) if dirty >> column & 1 else before
+            cells[row, np.uintp(column)] = cell
+            filled |= np.int64(cell != 0) << column
+            while cell:
+                # Both lists take it, and one keeps it, since a branch here could not be predicted.
+                feature = row | column << 8 | (cell & _PAIR) << 16
+                tiling.moved[np.uintp(moved)] = feature
+                tiling.still[np.uintp(still)] = feature + (STILL << 24)
+                is_still = _has(before, cell & _PAIR)
+                moved += not is_still
+                still += is_still
+                cell >>= _PAIR_BITS
         tiling.filled[view, row] = filled
-    still = min(still, len(frame) - moved)
-    rest = frame[moved:]
-    for at in range(still):
-        rest[at] = tiling.still[at]
-    _mark_common(frame[: moved + still], tiling.counts)
+    features = tiling.moved[: min(moved + still, MOST_FEATURES)]
+    copy(tiling.still, features[moved:])
+    _write(features, tiling.counts, views.frames[view])
     changed[:] = 0
     flags[STALE] = flags[KEEPS]
     flags[KEEPS] = False
-    return moved + still
+    return len(features) * FEATURE_BYTES

@@ -171,7 +171,7 @@ class TilePath(KernelPath):
             places=kernels.place_table(),
             sums=aligned_zeros(BLOCKS * BLOCKS * channels),
             is_touched=np.zeros(BLOCKS * BLOCKS, np.bool_),
-            outputs=aligned_zeros(filters),
+            outputs=aligned_zeros(POSITIONS * filters).reshape(POSITIONS, filters),
             first_gradients=aligned_zeros(first.own.numel()),
             has_gradient=np.zeros(COLOURS, np.bool_),
             dense_gradients=aligned_zeros(filters * self._width),
