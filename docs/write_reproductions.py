@@ -21,6 +21,7 @@ _BLOCK = re.compile(r"<!-- results -->\n.*?<!-- end -->", re.DOTALL)
 _HEADINGS = "Preset", "Game", "Seeds", "Steps", "Last training games", "50 evaluation games"
 # Stampede's own recipes and those for other environments have no paper's Atari score to meet.
 _NOT_A_PAPERS = re.compile(r"fast|^async-ppo|^ppo-control$|^reinforce$")
+_ELSEWHERE = {"der": "[four games](dqn.md#atari-100k)"}
 _AGENTS = {"rainbow": "Rainbow", "iqn": "IQN"}
 # Dopamine's DQN is drawn as a yardstick beside any preset that has no published agent of its own.
 _YARDSTICK = "DQN"
@@ -56,7 +57,7 @@ def results() -> str:
     runs = rows_by("preset")
     lines = sorted((_line(*each) for each in runs.items()), key=lambda line: line[1])
     untried = [name for name in preset_names() if name not in runs and not _NOT_A_PAPERS.search(name)]
-    lines += [[cell(name, "code"), "not run"] for name in sorted(untried)]
+    lines += [[cell(name, "code"), _ELSEWHERE.get(name, "not run")] for name in sorted(untried)]
     games = rows_by("game")
     machines = ", ".join(sorted({row["machine"] for rows in games.values() for row in rows}))
     figures = "".join(f"![Training scores on {game}]({_figure(game)})\n" for game in sorted(games))
