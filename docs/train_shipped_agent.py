@@ -7,7 +7,7 @@ import stampede
 from stampede.storage.policy import save_policy
 
 AGENT = Path(stampede.__file__).parent / "agents" / "pong.safetensors"
-NARROW = {"network.convolutions": [[32, 4, 4], [32, 4, 2]]}
+NARROW = {"network.convolutions": [[16, 4, 4], [32, 4, 2]]}
 
 
 def main() -> None:

@@ -45,6 +45,21 @@ def test_a_uniform_action_lasts_n_steps_with_chance_one_in_n():
     assert np.bincount(steps[0]) / 6000 == pytest.approx([1 / 3] * 3, abs=0.02)
 
 
+def test_the_fifth_of_the_actors_with_the_lowest_values_explore_more():
+    explorer = Explorer(Exploration(mixture="1:0:0:1", low_value_epsilon=0.1), 11, np.random.default_rng(0))
+    epsilons = np.array([0.01] * 10 + [0.5])
+    values = np.array([3, 2, 0, -4, 5, 6, 7, 1, 1, 1, -1], np.float32)
+    assert explorer.raised_where_low(epsilons, values).tolist() == [0.01] * 3 + [0.1] + [0.01] * 6 + [0.5]
+    assert epsilons[3] == 0.01
+
+
+def test_only_the_actors_with_the_lowest_values_leave_the_greedy_action():
+    settings = {"exploration.mixture": "1:0:0:1", "exploration.low_value_epsilon": 1, "actors": 5, "rollout": 40}
+    rollout = Rig(Delayed, "fast", settings).collect()
+    explored = rollout.log_probabilities < 0
+    assert (explored == np.eye(5)[rollout.values.argmin(1)]).all()
+
+
 def test_rewards_count_by_the_root_of_their_ratio_to_the_smallest():
     settings = {"returns.rewards": "root", "returns.gamma": 0.5, "algorithm.n_step": 2}
     rig = Rig(Delayed, "fast", {**settings, "returns.compress": "none", "actors": 1, "rollout": 8})

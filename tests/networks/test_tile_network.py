@@ -22,23 +22,41 @@ def network(head="q", **changes):
     settings = Settings(trunk="tiles", init="he", still_weight=0.6, threshold=0.04, least_activity=0.4, **changes)
     built = NetworkSpec(settings, head, (4, 4096, 4), True, 5).initialised(0)
     with torch.no_grad():
-        built.trunk.convolutions[0].own.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
+        first = built.trunk.convolutions[0]
+        generator = torch.Generator().manual_seed(0)
+        for part in first.own, first.by_row, first.by_column:
+            part.normal_(0, 0.1, generator=generator)
+        for name, part in built.trunk.dense.named_parameters():
+            if name.startswith("by_"):
+                part.normal_(0, 0.05, generator=generator)
         for layer in *built.trunk.convolutions, built.trunk:
             layer.activation.lift.copy_(torch.linspace(0, 0.1, len(layer.activation.lift)))
     return built
 
 
 def test_a_feature_adds_its_rows_to_its_block():
-    """By hand: cell (9, 6) is place 1·4 + 2 of block (2, 1), and a feature of 5 pixels counts (5/20)^0.2."""
+    """By hand: cell (9, 6) is place (1, 2) of block (2, 1), and a feature of 5 pixels counts (5/20)^0.4."""
     layer = network().trunk.convolutions[0]
     features = torch.zeros(1, 4, 4096, 4, dtype=torch.uint8)
     features[0, 3, :2] = torch.tensor([[9, 6, 70, 5], [9, 6, 3, 128 + 64 + 20]])
     features[0, 1, :2] = torch.tensor([[8, 4, 70, 20], [0, 0, 3, 128 + 20]])  # an older frame's still one is left out
-    rows = layer.own + layer.shared
-    sums = 0.757858 * rows[70, 3, 6] + 0.6 * 0.62**2 * rows[3, 3, 6] + rows[70, 1, 0] + layer.activation.lift
+
+    def row(colour, frame, y, x):
+        shared = layer.by_colour[colour, frame, 0, 0] + layer.by_place[frame, y, x]
+        lines = layer.by_row[colour, frame, y, 0] + layer.by_column[colour, frame, 0, x]
+        return layer.own[colour, frame, y, x] + shared + lines
+
+    sums = 0.574349 * row(70, 3, 1, 2) + 0.6 * 0.62**2 * row(3, 3, 1, 2) + row(70, 1, 0, 0) + layer.activation.lift
     expected = torch.zeros(1, 32, 10, 10)
     expected[0, :, 2, 1] = sums * (sums > 0.04)
     torch.testing.assert_close(layer(features), expected)
+
+
+def test_a_position_shares_dense_weights_with_its_row_and_its_column():
+    """Input 6·64 + 9 is filter 9 at position (1, 2)."""
+    dense = network().trunk.dense
+    expected = dense.weight[6 * 64 + 9] + (dense.by_row[1, 0, 9] + dense.by_column[2, 9]) / 2 + dense.bias
+    torch.testing.assert_close(dense(torch.eye(1024)[[6 * 64 + 9]])[0], expected)
 
 
 def test_a_lift_rises_by_what_its_channel_lacks_of_the_least_activity():

@@ -40,6 +40,8 @@ class Exploration(Section):
     """Schedules for ε, the chance of a uniform action: `probability:initial:final:steps`, joined by `-`."""
     redraw: bool = True
     """Each actor draws its schedule anew for every episode, rather than once."""
+    low_value_epsilon: Share = 0.0
+    """At each step, ε is at least this for the fifth of a worker's actors whose states have the lowest values."""
     longest_hold: Integer = Field(default=1, ge=1, le=10_000)
     """Above 1, a uniform action is held for n steps, with chance 1 ÷ n of at least n, up to this (εz-greedy)."""
 

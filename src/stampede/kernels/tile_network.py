@@ -3,11 +3,12 @@
     features → 10 × 10 blocks of 4 × 4 cells → a convolution of 4 × 4 with stride 2 → a dense layer
 
 data, spans   uint8 [byte], int64 [sample, frame, (start, size)]: lists of features, as `kernels.tiles` makes them
-own           float32 [colour, frame, place in a block, channel]
-shared        float32 [frame, place in a block, channel]: every colour adds it to its own
+own           float32 [colour, frame, row in a block, column, channel]: the first layer's weights
+by_…          float32: parts that are added to `own`, each without some of its axes
 convolution   float32 [row, column, channel, filter]
 lifts         float32 [channel], [filter], [unit]: biases that ignore the loss. Only blocks with features get theirs
 dense         float32 [position · filter, unit]; empty to give the convolution's output instead
+dense_…       float32 [a position's row or column, filter, unit]: added to `dense`, times GRID_SHARE
 
 `networks.tiles` computes the same in torch, and is the oracle.
 """
@@ -32,16 +33,22 @@ OUTPUTS = PAIRS - 1
 SQUARES = PAIRS * PAIRS
 POSITIONS = OUTPUTS * OUTPUTS
 LISTS = SQUARES + POSITIONS
+GRID_SHARE = 0.5  # so that the dense layer's shared parts learn at half the rate
 _CHUNK = 64  # samples whose lists stay in the cache until the dense layer has read them
 
 
 class Weights(NamedTuple):
     own: np.ndarray
-    shared: np.ndarray
+    by_colour: np.ndarray
+    by_row: np.ndarray
+    by_column: np.ndarray
+    by_place: np.ndarray
     block_lifts: np.ndarray
     convolution: np.ndarray
     filter_lifts: np.ndarray
     dense: np.ndarray
+    dense_rows: np.ndarray
+    dense_columns: np.ndarray
     bias: np.ndarray
     unit_lifts: np.ndarray
 
@@ -49,7 +56,7 @@ class Weights(NamedTuple):
 class Prepared(NamedTuple):
     """The weights as the kernels read them."""
 
-    first: np.ndarray  # `own` with `shared` added
+    first: np.ndarray  # [colour, frame, place in a block, channel]: the sum of its parts
     block_lifts: np.ndarray
     convolution: np.ndarray
     filter_lifts: np.ndarray
@@ -67,7 +74,7 @@ class Layout(NamedTuple):
     sums: np.ndarray  # float32 [block, channel]: scratch space that is left at zero, as is all the rest
     is_touched: np.ndarray  # bool [block]
     outputs: np.ndarray  # float32 [position, filter]
-    first_gradients: np.ndarray  # float32, as `own`
+    first_gradients: np.ndarray  # float32, as `Prepared.first`
     has_gradient: np.ndarray  # bool [colour]
     dense_gradients: np.ndarray  # float32 [filter, unit of a block]
 
@@ -90,20 +97,55 @@ def place_table() -> np.ndarray:
     return ((y // SPAN * BLOCKS + x // SPAN) * PLACES + y % SPAN * SPAN + x % SPAN).astype(np.uint16).ravel()
 
 
+@inlined
+def _part_offsets(colour: int, frame: int, place: int, frames: int, channels: int) -> tuple[int, int, int, int, int]:
+    """Where a row of `Prepared.first` begins, as in `own`, and then where each of its shared parts does."""
+    table = colour * frames + frame
+    return (
+        (table * PLACES + place) * channels,
+        table * channels,
+        (table * SPAN + place // SPAN) * channels,
+        (table * SPAN + place % SPAN) * channels,
+        (frame * PLACES + place) * channels,
+    )
+
+
 @kernel
 def prepare(weights: Weights, layout: Layout, prepared: Prepared) -> None:
-    size = weights.shared.size
+    frames = len(weights.by_place)
+    channels = len(layout.channels) * LANES
     for colour in range(COLOURS):
-        for lane in range(0, size, LANES):
-            at = colour * size + lane
-            store(prepared.first, at, load(weights.own, at) + load(weights.shared, lane))
+        for frame in range(frames):
+            for place in range(PLACES):
+                whole, by_colour, by_row, by_column, by_place = _part_offsets(colour, frame, place, frames, channels)
+                sums = load_row(weights.own, whole, layout.channels)
+                sums = plus_row(sums, 1, weights.by_colour, by_colour)
+                sums = plus_row(sums, 1, weights.by_row, by_row)
+                sums = plus_row(sums, 1, weights.by_column, by_column)
+                sums = plus_row(sums, 1, weights.by_place, by_place)
+                scatter(prepared.first, whole, layout.channels, sums)
     filters = layout.outputs.shape[1]
     units = weights.dense.shape[1]
     width = len(layout.units) * LANES
-    for row in range(len(weights.dense)):
-        for lane in range(0, units, width):
-            offset = _dense_offset(row // filters, lane, filters, units, width) + row * width
-            scatter(prepared.dense, offset, layout.units, load_row(weights.dense, row * units + lane, layout.units))
+    for position in range(POSITIONS if len(weights.dense) else 0):
+        for source in range(filters):
+            whole, row, column = _grid_offsets(position, source, filters, units)
+            for lane in range(0, units, width):
+                sums = load_row(weights.dense, whole + lane, layout.units)
+                sums = plus_row(sums, GRID_SHARE, weights.dense_rows, row + lane)
+                sums = plus_row(sums, GRID_SHARE, weights.dense_columns, column + lane)
+                offset = _dense_offset(position, lane, filters, units, width) + (position * filters + source) * width
+                scatter(prepared.dense, offset, layout.units, sums)
+
+
+@inlined
+def _grid_offsets(position: int, source: int, filters: int, units: int) -> tuple[int, int, int]:
+    """Where the weights of one filter at a position begin in `dense`, `dense_rows` and `dense_columns`."""
+    return (
+        (position * filters + source) * units,
+        (position // OUTPUTS * filters + source) * units,
+        (position % OUTPUTS * filters + source) * units,
+    )
 
 
 @inlined
@@ -273,7 +315,10 @@ def _dense_backward(
                     add_to_row(above, tape.values[entry], layout.dense_gradients, (row - position * filters) * width)
             for source in range(filters):
                 gathered = load_row(layout.dense_gradients, source * width, layout.units)
-                add_to_row(gathered, 1, gradients.dense, (position * filters + source) * units + lane)
+                whole, in_row, in_column = _grid_offsets(position, source, filters, units)
+                add_to_row(gathered, 1, gradients.dense, whole + lane)
+                add_to_row(gathered, GRID_SHARE, gradients.dense_rows, in_row + lane)
+                add_to_row(gathered, GRID_SHARE, gradients.dense_columns, in_column + lane)
                 scatter(layout.dense_gradients, source * width, layout.units, zero_block(layout.units))
 
 
@@ -305,13 +350,19 @@ def _convolution_backward(
 
 @inlined
 def _first_backward(layout: Layout, gradients: Weights) -> None:
-    size = gradients.shared.size
+    frames = len(gradients.by_place)
+    channels = len(layout.channels) * LANES
     for colour in range(COLOURS):
-        for lane in range(0, size if layout.has_gradient[colour] else 0, LANES):
-            gradient = load(layout.first_gradients, colour * size + lane)
-            add_to(gradients.own, colour * size + lane, gradient)
-            add_to(gradients.shared, lane, gradient)
-            store(layout.first_gradients, colour * size + lane, splat(0))
+        for frame in range(frames if layout.has_gradient[colour] else 0):
+            for place in range(PLACES):
+                whole, by_colour, by_row, by_column, by_place = _part_offsets(colour, frame, place, frames, channels)
+                gradient = load_row(layout.first_gradients, whole, layout.channels)
+                add_to_row(gradient, 1, gradients.own, whole)
+                add_to_row(gradient, 1, gradients.by_colour, by_colour)
+                add_to_row(gradient, 1, gradients.by_row, by_row)
+                add_to_row(gradient, 1, gradients.by_column, by_column)
+                add_to_row(gradient, 1, gradients.by_place, by_place)
+                scatter(layout.first_gradients, whole, layout.channels, zero_block(layout.channels))
         layout.has_gradient[colour] = False
 
 

@@ -1,5 +1,6 @@
 """The trunk for colour tiles: in torch, which defines it, and by the kernels, which touch only what is not zero."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from stampede.kernels import tile_network as kernels
 from stampede.kernels.blocks import block_lanes
 from stampede.kernels.compiler import Settled
 from stampede.kernels.simd import LANES, aligned_zeros, huge_page_zeros
-from stampede.kernels.tile_network import BLOCKS, KERNEL, POSITIONS, SPAN, STRIDE
+from stampede.kernels.tile_network import BLOCKS, GRID_SHARE, KERNEL, OUTPUTS, POSITIONS, SPAN, STRIDE
 from stampede.kernels.tiles import CELLS, COLOURS, COMMON, FEATURE_BYTES, MOST_FEATURES, STILL
 from stampede.networks.geometry import Geometry
 from stampede.networks.layers import Convolution, Dense
@@ -22,11 +23,17 @@ from stampede.networks.sparse_layers import GradientOf
 from stampede.networks.trunks import SparseTrunk
 
 _USUAL_CELL = 20  # pixels
-_COVERAGE_POWER = 0.2  # so that a ball counts nearly as much as a wall
+_COVERAGE_POWER = 0.4  # so that a ball counts for much beside a wall
 _COMMON_WEIGHT = 0.62  # for each COMMON of a feature. Large areas would otherwise drown the small objects
 _DENSE_ACTIVITY = 5  # times `least_activity`, since a dense unit has only one place in a sample
-_INITIAL_SPREAD = 0.1
+_COLOUR_SPREAD = 0.05
+_PLACE_SPREAD = 0.03
 _LIFT_GRADIENT = 1e-3  # too small to bear on clipping. Adam gives it a step of the usual size
+# Empty arrays with the usual numbers of dimensions, so that the kernels are compiled only once.
+_WITHOUT_DENSE = {
+    name: np.zeros((0,) * dimensions, np.float32)
+    for name, dimensions in {"dense": 2, "dense_rows": 4, "dense_columns": 3, "bias": 1, "unit_lifts": 1}.items()
+}
 
 
 def _strengths(still_weight: float) -> Tensor:
@@ -66,7 +73,8 @@ class Threshold(nn.Module):
 class TileLayer(nn.Module):
     """Adds up a row of weights for each feature, by its colour, its frame and its place in a block of 4 × 4 cells.
 
-    All colours share a part of their weights, so that what one has learned serves a colour that has not been seen.
+    Each row is a sum of parts, most of which it shares. What is learned about a colour in one place then serves the
+    other places too, and what is learned about a place serves a colour that has not been seen.
     """
 
     strengths: Tensor
@@ -74,24 +82,32 @@ class TileLayer(nn.Module):
     def __init__(self, frames: int, channels: int, settings: NetworkSettings) -> None:
         super().__init__()
         self.geometry = Geometry(COLOURS, CELLS, CELLS, channels, SPAN, SPAN, "valid")
-        self.own = nn.Parameter(torch.zeros(COLOURS, frames, SPAN * SPAN, channels))
-        self.shared = nn.Parameter(torch.zeros(frames, SPAN * SPAN, channels))
+        self.own = nn.Parameter(torch.zeros(COLOURS, frames, SPAN, SPAN, channels))
+        self.by_colour = nn.Parameter(torch.zeros(COLOURS, frames, 1, 1, channels))
+        self.by_row = nn.Parameter(torch.zeros(COLOURS, frames, SPAN, 1, channels))
+        self.by_column = nn.Parameter(torch.zeros(COLOURS, frames, 1, SPAN, channels))
+        self.by_place = nn.Parameter(torch.zeros(frames, SPAN, SPAN, channels))
         self.activation = Threshold(channels, settings.threshold, settings.least_activity)
         self.register_buffer("strengths", _strengths(settings.still_weight), persistent=False)
 
     def initialise(self, generator: torch.Generator) -> None:
-        self.shared.normal_(0, _INITIAL_SPREAD, generator=generator)
+        self.by_colour.normal_(0, _COLOUR_SPREAD, generator=generator)
+        self.by_place.normal_(0, _PLACE_SPREAD, generator=generator)
+
+    def table(self) -> Tensor:
+        """[colour, frame, row, column, channel]: the weights of a feature, by its place in its block."""
+        return self.own + self.by_colour + self.by_row + self.by_column + self.by_place
 
     def forward(self, features: Tensor) -> Tensor:
         """From [batch, frame, feature, 4] bytes to [batch, channel, 10, 10]."""
-        frames, places, channels = self.shared.shape
+        frames, _, _, channels = self.by_place.shape
         y, x, colours, values = features.long().unbind(-1)
         y, x = y.clamp(max=CELLS - 1), x.clamp(max=CELLS - 1)
         frame = torch.arange(frames, device=features.device)[:, None]
         counts = ((values >= STILL).cumsum(2) == 0) | (frame == frames - 1)  # older frames give only what moved
-        rows = (colours % COLOURS * frames + frame) * places + y % SPAN * SPAN + x % SPAN
+        rows = (colours % COLOURS * frames + frame) * SPAN**2 + y % SPAN * SPAN + x % SPAN
         strengths = (self.strengths[values] * counts).flatten(1)
-        terms = functional.embedding(rows.flatten(1), (self.own + self.shared).reshape(-1, channels))
+        terms = functional.embedding(rows.flatten(1), self.table().reshape(-1, channels))
         has_pixels = (counts & (values % COMMON > 0)).flatten(1)
         terms = torch.cat([terms * strengths[..., None], has_pixels[..., None].to(terms.dtype)], 2)
         blocks = (y // SPAN * BLOCKS + x // SPAN).flatten(1)[..., None].expand_as(terms)
@@ -110,7 +126,22 @@ class _TileConvolution(Convolution):
         return self.activation(sums, torch.ones_like(sums[:, :1]))
 
 
+class _GridDense(Dense):
+    """The positions in a row of the convolution's output share a part of their weights, as do those in a column."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.by_row = nn.Parameter(torch.zeros(OUTPUTS, 1, inputs // POSITIONS, outputs))
+        self.by_column = nn.Parameter(torch.zeros(OUTPUTS, inputs // POSITIONS, outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        shared = (self.by_row + self.by_column).flatten(0, 2)
+        return torch.addmm(self.bias, features, self.weight + GRID_SHARE * shared)
+
+
 class TileTrunk(SparseTrunk):
+    _plain_dense = _GridDense
+
     def __init__(self, frames: int, widths: tuple[int, int, int], settings: NetworkSettings) -> None:
         """`widths` are the first layer's channels, the convolution's filters and the dense layer's units."""
         channels, filters, units = widths
@@ -128,6 +159,7 @@ class TileTrunk(SparseTrunk):
     def _new_path(self, dense: Dense | None) -> KernelPath:
         first, second = self.convolutions
         assert isinstance(first, TileLayer) and isinstance(second, _TileConvolution)
+        assert dense is None or isinstance(dense, _GridDense)
         return TilePath(first, second, dense, self.activation)
 
 
@@ -146,17 +178,29 @@ class TileLists(SparseInputs):
         return self.frames.data, np.ascontiguousarray(self.frames.spans)
 
 
-def _aligned_like(tensor: Tensor) -> np.ndarray:
-    return huge_page_zeros(tensor.numel()).reshape(tensor.shape)
+def _aligned(*shape: int) -> np.ndarray:
+    return huge_page_zeros(math.prod(shape)).reshape(shape)
 
 
 class TilePath(KernelPath):
-    def __init__(self, first: TileLayer, second: _TileConvolution, dense: Dense | None, last: Threshold) -> None:
-        super().__init__([*first.parameters(), *second.parameters(), *(dense.parameters() if dense else ())])
+    def __init__(self, first: TileLayer, second: _TileConvolution, dense: _GridDense | None, last: Threshold) -> None:
+        self._named: dict[str, Tensor] = {
+            "own": first.own,
+            "by_colour": first.by_colour,
+            "by_row": first.by_row,
+            "by_column": first.by_column,
+            "by_place": first.by_place,
+            "block_lifts": first.activation.lift,
+            "convolution": second.weight,
+            "filter_lifts": second.activation.lift,
+        }
+        if dense:
+            self._named |= {"dense": dense.weight, "dense_rows": dense.by_row, "dense_columns": dense.by_column}
+            self._named |= {"bias": dense.bias, "unit_lifts": last.lift}
+        super().__init__(list(self._named.values()))
         self._last = last if dense else None
-        self.parameters += [last.lift] if dense else []
         self._least_activity = first.activation.least_activity
-        frames, _, channels = first.shared.shape
+        frames, _, _, channels = first.by_place.shape
         filters = second.geometry.filters
         self._width = len(dense.bias) if dense else POSITIONS * filters
         self._most_entries = BLOCKS * BLOCKS * channels + POSITIONS * filters
@@ -172,12 +216,12 @@ class TilePath(KernelPath):
             sums=aligned_zeros(BLOCKS * BLOCKS * channels),
             is_touched=np.zeros(BLOCKS * BLOCKS, np.bool_),
             outputs=aligned_zeros(POSITIONS * filters).reshape(POSITIONS, filters),
-            first_gradients=aligned_zeros(first.own.numel()),
+            first_gradients=aligned_zeros(COLOURS * first.by_place.numel()),
             has_gradient=np.zeros(COLOURS, np.bool_),
             dense_gradients=aligned_zeros(filters * self._width),
         )
-        self._first = _aligned_like(first.own)
-        self._dense = _aligned_like(dense.weight) if dense else np.zeros((0, 0), np.float32)
+        self._first = _aligned(COLOURS * first.by_place.numel())
+        self._dense = _aligned(*dense.weight.shape) if dense else _WITHOUT_DENSE["dense"]
         self._prepared: kernels.Prepared | None = None
         self._prepare = Settled(kernels.prepare)
         self._count_active = Settled(kernels.count_active)
@@ -188,8 +232,7 @@ class TilePath(KernelPath):
         self._prepared = None
 
     def _arrays(self, array_of: GradientOf) -> kernels.Weights:
-        missing = np.zeros((0, 0), np.float32), *np.zeros((2, 0), np.float32)
-        return kernels.Weights(*[*map(array_of, self.parameters), *missing][: len(kernels.Weights._fields)])
+        return kernels.Weights(**_WITHOUT_DENSE | {name: array_of(each) for name, each in self._named.items()})
 
     def _current_weights(self) -> kernels.Prepared:
         if self._prepared is None:

@@ -19,6 +19,8 @@ from stampede.util.errors import InputError
 class SparseTrunk(nn.Module):
     """Convolutions and one dense layer, by the kernels' sparse path or by torch's dense one."""
 
+    _plain_dense: type[Dense] = Dense  # the kind that the kernels take
+
     def __init__(
         self, convolutions: Sequence[Any], units: int, shape: tuple[int, ...], layer_norm: bool, path: str
     ) -> None:
@@ -27,7 +29,7 @@ class SparseTrunk(nn.Module):
         self.features = units
         self.geometries: list[Geometry] = [layer.geometry for layer in convolutions]
         self.convolutions = nn.ModuleList(convolutions)
-        self.dense = Dense(self.geometries[-1].cells * self.geometries[-1].filters, units)
+        self.dense = self._plain_dense(self.geometries[-1].cells * self.geometries[-1].filters, units)
         self.norm = nn.LayerNorm(units) if layer_norm else None
         self._shape = shape
         self.samples_by_path: Counter[str] = Counter()
@@ -66,7 +68,7 @@ class SparseTrunk(nn.Module):
     @property
     def _is_plain(self) -> bool:
         """Then the sparse path takes the dense layer too."""
-        return type(self.dense) is Dense
+        return type(self.dense) is self._plain_dense
 
     def _activated(self, sums: Tensor) -> Tensor:
         return (sums if self.norm is None else self.norm(sums)).relu()

@@ -6,6 +6,8 @@ from stampede.config.exploration import Exploration, parse_mixture
 from stampede.config.schedule import Position
 from stampede.kernels.heads import hold, select
 
+_LOW_VALUE_SHARE = 0.2
+
 
 def select_actions(
     scores: np.ndarray, greedy: bool, epsilons: np.ndarray, random: np.random.Generator
@@ -27,6 +29,7 @@ class Explorer:
         self._redraws = settings.redraw and len(self._components) > 1
         self._random = random
         self.schedules = self._draw(actors)
+        self._low_value_epsilon = settings.low_value_epsilon
         self.longest_hold = settings.longest_hold
         self.holds = np.zeros((2, actors), np.int64)  # each one's action, and the steps left of it
 
@@ -35,6 +38,15 @@ class Explorer:
 
     def epsilons(self, position: Position) -> np.ndarray:
         return np.array([component.epsilon.at(position) for component in self._components])[self.schedules]
+
+    def raised_where_low(self, epsilons: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """An actor that expects little has least to lose by exploring, and most to find."""
+        if not self._low_value_epsilon:
+            return epsilons
+        lowest = values.argsort(kind="stable")[: int(_LOW_VALUE_SHARE * len(values))]
+        raised = epsilons.copy()
+        raised[lowest] = np.maximum(epsilons[lowest], self._low_value_epsilon)
+        return raised
 
     def hold(self, actions: np.ndarray, epsilons: np.ndarray, count: int) -> None:
         """Replace greedy actions by uniform ones that last (Dabney et al. 2021)."""

@@ -7,6 +7,12 @@ from stampede.networks.engine import Engine
 from stampede.util.errors import TrainingError
 
 
+def _have_same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """This runs at every update, and numpy takes half of torch's time."""
+    first, second = first.view(torch.int64), second.view(torch.int64)
+    return np.array_equal(first.numpy(), second.numpy()) if first.is_cpu else torch.equal(first, second)
+
+
 class Writes:
     def __init__(self, engine: Engine, shared: np.ndarray | None) -> None:
         """Without `shared` weights in this machine's memory, a write is refused."""
@@ -33,7 +39,7 @@ class Writes:
                 "The algorithm replaced a layer or a parameter of its network, which would then never be trained. "
                 "Change its values in place, as with parameter.copy_(...) under torch.no_grad()."
             )
-        if torch.equal(weights.view(torch.int64), self._known.view(torch.int64)):
+        if _have_same_bits(weights, self._known):
             return
         if self._shared is None:
             raise TrainingError("The algorithm wrote to its network's weights, which needs one machine and the CPU.")

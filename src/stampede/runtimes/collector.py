@@ -119,12 +119,13 @@ class RolloutCollector:
         if self._liveness and self._liveness.should_warn(driver.frames, scores, version):
             self._send(Notice(DEAD_NETWORK))
         holds = self._explorer.longest_hold > 1
-        choices = self._choose(scores, self._zeros if holds else self._epsilons)
+        epsilons = self._used_epsilons = self._explorer.raised_where_low(self._epsilons, values)
+        choices = self._choose(scores, self._zeros if holds else epsilons)
         if self._checks_choices:
             check_choices(choices, scores)
         actions, rollout.log_probabilities[t] = choices
         if holds:
-            self._explorer.hold(actions, self._epsilons, scores.shape[1])
+            self._explorer.hold(actions, epsilons, scores.shape[1])
         if self._adviser:
             self._adviser.advise(driver.frames, scores, actions, rollout.log_probabilities[t])
         if rollout.env_states.size:
@@ -163,7 +164,7 @@ class RolloutCollector:
         self._renew_epsilons()
 
     def _report(self) -> None:
-        self._counters.metrics.record("epsilon", sum(self._epsilons.tolist()) / len(self._numbers))
+        self._counters.metrics.record("epsilon", sum(self._used_epsilons.tolist()) / len(self._numbers))
         if self._reports_q:
             self._counters.metrics.record("chosen_q", self._chosen_total / self._rollout.rewards.size)
         if self._driver.games:
