@@ -89,7 +89,7 @@ def test(arguments: list[str]) -> int:
         linters = ["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]
         # Meanwhile a brief run compiles the kernels, which each test process would otherwise do for itself.
         with tempfile.TemporaryDirectory() as scratch:
-            brief = "train", "pong", "--runtime", "local", "--steps", "2200", "--out", str(Path(scratch, "run"))
+            brief = "train", "pong", "--runtime", "local", "--steps", "4700", "--out", str(Path(scratch, "run"))
             with subprocess.Popen([PYTHON, "-m", "stampede", *brief], cwd=ROOT) as run:
                 is_clean = all(succeeds(str(BIN / name), *options) for name, *options in linters)
         if run.returncode or not is_clean:

@@ -115,6 +115,7 @@ class KernelEngine(Engine):
         units = len(network.scores.weight)
         floats = (np.zeros(size, np.float32) for size in (units, network.quantiles or 1, LANES))
         self._scratch = kernels.Scratch(np.zeros(units + 1, np.int64), *floats)
+        self._heads.append(self._scratch)
         self._tape: Any = None
         self.changed()
 
@@ -164,7 +165,7 @@ class KernelEngine(Engine):
         scores = np.empty((rows, self.network.actions), np.float32)
         values = np.empty(rows, np.float32)
         outputs = np.empty((rows, len(self._heads[1])), np.float32)
-        kernels.heads(features, outputs, scores, values, *self._heads, self._scratch)
+        kernels.heads(features, outputs, scores, values, *self._heads)
         return outputs.reshape(*scores.shape, -1), (scores, values, states)
 
     def backward(self, score_gradients: np.ndarray, value_gradients: np.ndarray | None = None) -> None:
