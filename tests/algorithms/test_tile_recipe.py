@@ -120,8 +120,9 @@ def test_a_policy_acts_explains_itself_and_exports():
     exported = session.run(["scores"], {"observations": observation[None]})[0][0]
     np.testing.assert_allclose(exported, policy.q_values(observation), atol=1e-4)
     assert policy.features(observation, layer="conv1").shape == (32, 10, 10)
-    heat = grad_cam(policy.network, observation, np.zeros((1, 0), np.float32), 0)
-    assert (heat.shape, heat.max()) == ((4, 4), 1)
+    # Its few active filters may all speak against one action, but not against all.
+    heat = np.stack([grad_cam(policy.network, observation, np.zeros((1, 0), np.float32), each) for each in range(4)])
+    assert (heat.shape, heat.max()) == ((4, 4, 4), 1)
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,7 @@ def test_the_keyboard(display):
             press(verdict, "start a game")
         started = time.monotonic()
         press("Return", "Scored")
-        assert time.monotonic() - started > 370 / 60  # never faster than the console
+        assert time.monotonic() - started > 360 / 60  # the console's pace, less the no-ops and the first step
         recorder.terminate()  # which SDL turns into closing the window
         assert recorder.wait(60) == 0
     first, second = Dataset(Path("demos"))
