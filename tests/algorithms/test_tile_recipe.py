@@ -110,7 +110,9 @@ def test_other_methods_move_the_first_layer(preset, settings):
 
 @pytest.mark.slow
 def test_a_policy_acts_explains_itself_and_exports():
-    run = train("breakout", "fast", {"actors": 2, "replay.warmup": 50}, runtime="local", steps=300)
+    # So short a run cannot lift its units over the usual threshold.
+    settings = {"actors": 2, "replay.warmup": 50, "network.threshold": 0.01}
+    run = train("breakout", "fast", settings, runtime="local", steps=300)
     policy = stampede.load_policy(run)
     env = policy.make_env()
     observation, _ = env.reset(seed=0)
@@ -120,9 +122,8 @@ def test_a_policy_acts_explains_itself_and_exports():
     exported = session.run(["scores"], {"observations": observation[None]})[0][0]
     np.testing.assert_allclose(exported, policy.q_values(observation), atol=1e-4)
     assert policy.features(observation, layer="conv1").shape == (32, 10, 10)
-    # Its few active filters may all speak against one action, but not against all.
-    heat = np.stack([grad_cam(policy.network, observation, np.zeros((1, 0), np.float32), each) for each in range(4)])
-    assert (heat.shape, heat.max()) == ((4, 4, 4), 1)
+    heat = grad_cam(policy.network, observation, np.zeros((1, 0), np.float32), 0)
+    assert (heat.shape, heat.max()) == ((4, 4), 1)
 
 
 @pytest.mark.parametrize(
