@@ -37,7 +37,7 @@ TABLES: dict[str, list[Column]] = {
         ("Bare steps/s", "bare_steps_per_second", ",.0f"),
         ("Cost", "cost", "k"),
     ],
-    "families": [PRESET, ("Steps to 18", "steps", "k")],
+    "families": [PRESET, ("Steps to 18", "steps", "k"), SECONDS, ("Cost", "cost", "k")],
     "peers-ppo": [
         GAME,
         ("`async-ppo`", "ours", ",.0f"),
