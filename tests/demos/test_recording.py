@@ -137,7 +137,7 @@ def test_the_keyboard(display):
             press(verdict, "start a game")
         started = time.monotonic()
         press("Return", "Scored")
-        assert time.monotonic() - started > 360 / 60  # the console's pace, less the no-ops and the first step
+        assert time.monotonic() - started > 366 / 60  # 400 frames, less 30 no-ops and a step without a wait
         recorder.terminate()  # which SDL turns into closing the window
         assert recorder.wait(60) == 0
     first, second = Dataset(Path("demos"))

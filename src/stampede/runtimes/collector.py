@@ -119,7 +119,7 @@ class RolloutCollector:
         if self._liveness and self._liveness.should_warn(driver.frames, scores, version):
             self._send(Notice(DEAD_NETWORK))
         holds = self._explorer.longest_hold > 1
-        epsilons = self._used_epsilons = self._explorer.raised_where_low(self._epsilons, values)
+        epsilons = self._explorer.raised_where_low(self._epsilons, values)
         choices = self._choose(scores, self._zeros if holds else epsilons)
         if self._checks_choices:
             check_choices(choices, scores)
@@ -146,7 +146,7 @@ class RolloutCollector:
             rollout.bonuses[t] = self._adviser.bonuses(rollout.rewards[t], rollout.terminated[t], rollout.truncated[t])
         self._time += 1
         if self._time == len(rollout.actions):
-            self._report()
+            self._report(epsilons)
         return self._time == len(rollout.actions)
 
     def _end_episodes(self, states: np.ndarray) -> None:
@@ -163,8 +163,8 @@ class RolloutCollector:
             self._explorer.episode_ended(column)
         self._renew_epsilons()
 
-    def _report(self) -> None:
-        self._counters.metrics.record("epsilon", sum(self._used_epsilons.tolist()) / len(self._numbers))
+    def _report(self, epsilons: np.ndarray) -> None:
+        self._counters.metrics.record("epsilon", sum(epsilons.tolist()) / len(self._numbers))
         if self._reports_q:
             self._counters.metrics.record("chosen_q", self._chosen_total / self._rollout.rewards.size)
         if self._driver.games:
