@@ -42,19 +42,20 @@ class Reproduction(NamedTuple):
         return shlex.join(words + [word for key, value in self.settings for word in ("--set", f"{key}={value}")])
 
 
-_ON_PONG = "a3c", "a3c-adam", "a3c-tb", "ga3c", "ga3c-shuffled", "reinforce-pong"
-_NO_EVALUATOR = (("evaluation.every", 0),)
-_ONE_CORE = ("runtime", "local"), *_NO_EVALUATOR
-# One plan for each preset as it ships, so no setting here may change what is learned.
+_THREE_SEEDS = 1, 2, 3
+_BOXING = "boxing", "15M", 30  # a person scores 12.1
+# One plan for each preset as it ships, so no setting here may change what is learned, other than the paper's own variants.
 _PLANS = [
-    *(Reproduction(preset, "pong", "12M", -5) for preset in _ON_PONG),
+    *(Reproduction(preset, *_BOXING) for preset in ("a3c", "a3c-adam", "ga3c")),
+    Reproduction("async-q", *_BOXING, settings=(("algorithm.n_step", "true"),)),
+    *(Reproduction(preset, "pong", "12M", -5) for preset in ("a3c-tb", "ga3c-shuffled", "reinforce-pong")),
     # No target score: one lucky game of Breakout lifts the mean of ten past any modest one.
+    *(Reproduction(preset, "breakout", "3M") for preset in ("ppo", "a2c", "impala")),
     Reproduction("dqn-nips", "breakout", "2.5M"),
     *(
-        Reproduction(each, "freeway", "1.5M", settings=_NO_EVALUATOR, seeds=(1, 2, 3))
-        for each in ("a3c-tb-sil", "lider")
+        Reproduction(preset, "ms_pacman", "5M", seeds=_THREE_SEEDS)
+        for preset in ("async-ppo", "async-ppo-sil", "async-ppo-lider")
     ),
-    *(Reproduction(preset, "ms_pacman", "500k", None, "dopamine", _ONE_CORE) for preset in ("rainbow", "iqn")),
 ]
 REPRODUCTIONS = {plan.preset: plan for plan in _PLANS}
 
