@@ -44,7 +44,7 @@ class Reproduction(NamedTuple):
 
 _THREE_SEEDS = 1, 2, 3
 _BOXING = "boxing", "15M", 30  # a person scores 12.1
-# One plan for each preset as it ships, so no setting here may change what is learned, other than the paper's own variants.
+# One plan for each preset as it ships, so a setting here may only pick one of its paper's variants.
 _PLANS = [
     *(Reproduction(preset, *_BOXING) for preset in ("a3c", "a3c-adam", "ga3c")),
     Reproduction("async-q", *_BOXING, settings=(("algorithm.n_step", "true"),)),

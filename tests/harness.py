@@ -10,6 +10,8 @@ from unittest import mock
 
 import numpy as np
 import psutil
+import pytest
+import torch
 from probes import greedy_score
 
 import stampede
@@ -26,6 +28,8 @@ from stampede.training.resolve import resolve
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def train(env, preset, settings=None, **options):

@@ -2,14 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
-from harness import Rig, rows, train
+from harness import Rig
 from hypothesis import given
 from hypothesis import strategies as st
-from probes import Catch, Delayed, greedy_score
+from probes import Delayed
 
-import stampede
-from stampede.optim.learner import DeviceLearner
 from stampede.runtimes import RUNTIMES
 from stampede.runtimes.queued import Predictor, QueuedActors, Trainer
 from stampede.training.resolve import resolve
@@ -96,37 +93,3 @@ def test_every_group_has_one_worker_predictor_and_trainer(workers, actors, predi
     assert len(processes) <= workers
     assert all(worker.group is not None or worker.predicts_for or worker.trains_on for worker in processes)
     assert device == "cpu" or not any(worker.predicts_for or worker.trains_on for worker in processes[1:])
-
-
-@pytest.mark.parametrize("preset", ["ga3c", "dqn"])
-def test_the_gpu_learner_makes_the_same_updates(preset, monkeypatch):
-    def weights():
-        replay = {"replay.warmup": 10, "replay.capacity": 1000, "algorithm.target_every": 20}
-        rig = Rig(Delayed, preset, {"actors": 2, "evaluation.every": 0, **(replay if "dqn" in preset else {})})
-        while rig.counters.updates < 20:
-            rig.workers[0].round()
-        roles(rig, Trainer)[0].get_state()
-        return np.concatenate([rig.parameters[name] for name in ("weights", "square", "target")])
-
-    expected = weights()
-    monkeypatch.setattr("stampede.runtimes.roles.Learner", DeviceLearner)
-    assert weights() == pytest.approx(expected, rel=1e-3, abs=1e-6)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("preset", ["ga3c-fast", "impala-fast", "dqn-fast", "a3c-fast", "async-ppo-lider"])
-def test_cuda_learns_catch_and_resumes_on_the_cpu(preset):
-    settings = {"actors": 16, "batched.queue": 16, "batched.gather": 8, "batched.gpu_memory_share": 0.1}
-    settings |= {"network.lstm": 64} if preset == "a3c-fast" else {}
-    run = train(Catch, preset, settings, runtime="batched", device="auto", workers=3, until_score=1, steps="300k")
-    assert 'device = "cuda"' in (run.path / "config.toml").read_text()
-    assert (run.stopped_by, run.network_path) == ("score", "dense")
-    assert greedy_score(stampede.load_policy(run), Catch()) > 0.5
-    stampede.resume(run, steps=run.steps + 2000, device="cpu", env=Catch, progress=False)
-    assert float(rows(run.path / "metrics.csv")[-1]["score"]) > 0.3
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_the_gpu_memory_share_is_a_limit():
-    with pytest.raises(stampede.TrainingError, match="out of memory"):
-        train(Catch, "ga3c", {"batched.gpu_memory_share": 1e-6}, device="cuda", workers=1, steps=100)

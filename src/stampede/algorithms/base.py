@@ -15,7 +15,6 @@ from stampede.algorithms.rollout import Rollout
 from stampede.config.base import Count, Section
 from stampede.config.schedule import Position, Schedule
 from stampede.config.schema import Config
-from stampede.networks.engine import KernelEngine
 from stampede.networks.network import Head, Network, Outputs
 from stampede.ops.actions import select_actions
 from stampede.ops.returns import Bellman, lambda_returns
@@ -174,7 +173,7 @@ class Algorithm(ABC):
     def _suits_kernels(self, kind: type, *steps: str) -> bool:
         """Whether the engine can take gradients without autograd, and these methods are still those of `kind`."""
         network = self.network
-        is_compiled = isinstance(network.engine, KernelEngine) and network.has_kernel_heads
+        is_compiled = network.engine is not None and network.engine.is_compiled and network.has_kernel_heads
         return is_compiled and not self._overrides(kind, *steps)
 
     def spare_losses(self) -> Iterator[Tensor]:

@@ -23,7 +23,6 @@ from stampede.algorithms.rollout import Rollout
 from stampede.config.schedule import value_at
 from stampede.config.schema import Config
 from stampede.kernels.losses import temporal_difference
-from stampede.networks.engine import KernelEngine
 from stampede.ops.losses import huber, quantile_huber, squared_error
 from stampede.ops.returns import lambda_returns, root_rewards
 from stampede.ops.shifts import random_shift
@@ -140,7 +139,7 @@ class DQN(Algorithm):
 
     def updates(self, rollout: Rollout | None) -> Iterator[Tensor | None]:
         steps = "losses", "spare_losses", "loss", "transition_losses", "auxiliary_loss", "_step"
-        if not isinstance(self.network.engine, KernelEngine) or self._overrides(DQN, *steps):
+        if not self.network.engine.is_compiled or self._overrides(DQN, *steps):
             return super().updates(rollout)
         return map(self._add_gradient, self._batches(rollout))
 

@@ -45,7 +45,7 @@ Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", h
 Steps = Annotated[str | None, Option(metavar="COUNT", help="Stop at this many steps in all, such as 10M or 1e7.")]
 UntilScore = Annotated[float | None, Option(help="Stop when recent training games average this raw score.")]
 Workers = Annotated[int | None, Option(help="Processes. A new run takes one for each usable core.")]
-Device = Annotated[str | None, Option(help="cpu, cuda, mps or auto: where the batched runtime keeps the network.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, mps or auto: for the network, on the local or batched runtime.")]
 Protocol = Annotated[str | None, Option(help="classic, machado, dopamine or atari100k.")]
 Address = Annotated[
     str | None, Option(metavar="HOST:PORT", help="The head of a Ray cluster. Default: a private Ray on this machine.")

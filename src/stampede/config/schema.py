@@ -154,7 +154,7 @@ class Config(Section):
     workers: Integer = Field(default=1, ge=0, le=MOST_WORKERS)
     """Processes; by default one for each usable core. On a cluster, 0 takes all that are there or join."""
     device: Literal["cpu", "cuda", "mps", "auto"] = "cpu"
-    """Where the `batched` runtime keeps the network."""
+    """Where the `local` and `batched` runtimes keep the network."""
     seed: Integer = Field(default=0, ge=0, lt=2**63)
     """Seeds the weights, the games and the actions."""
     steps: Count | None = None

@@ -1,12 +1,12 @@
 """An engine runs a network whose weights it holds in one flat vector: `load`, `forward`, `backward`.
 
-`Engine` calls torch, and is the oracle. `KernelEngine` gives the same results within rounding, without torch's cost
-for each call. Either fills one flat vector of gradients, as autograd on the network does too.
+`Engine` calls torch, and is the oracle. `KernelEngine` on a CPU and `GraphEngine` on a GPU give the same results within
+rounding, without torch's cost for each call. All fill one flat vector of gradients, as autograd on the network does.
 """
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,10 @@ from torch import Tensor, nn
 from stampede.frames import Observations
 from stampede.kernels import heads as kernels
 from stampede.kernels.simd import BLOCK, LANES, huge_page_zeros, round_up
+from stampede.networks.graphs import GraphedPass
 from stampede.networks.lstm import TORCH_FROM, unroll, unroll_backward
 from stampede.networks.network import Network, Outputs, Prediction
-from stampede.networks.trunks import SparseTrunk
+from stampede.networks.trunks import ConvolutionalTrunk, SparseTrunk
 from stampede.util.errors import TrainingError
 
 
@@ -28,6 +29,8 @@ def flat_size(parameters: list[nn.Parameter]) -> int:
 
 class Engine:
     """The module's parameters become views of `weights`. If it is `trained`, their gradients lie in `gradients`."""
+
+    is_compiled = False  # whether `forward` and `backward` are much quicker than autograd on the network
 
     def __init__(self, network: nn.Module, trained: bool, spare: int = 0) -> None:
         """`spare` leaves room for the parameters of other modules, which `adopt` takes in."""
@@ -104,6 +107,8 @@ def _gradient_of(parameter: Any) -> np.ndarray:
 
 class KernelEngine(Engine):
     """For convolutions on the CPU. Torch takes masks, several actions, and a LayerNorm's backward pass."""
+
+    is_compiled = True
 
     def __init__(self, network: Network, trained: bool, spare: int = 0) -> None:
         super().__init__(network, trained, spare)
@@ -197,10 +202,52 @@ class KernelEngine(Engine):
         return (of_inputs * (inputs > 0)).reshape(len(gradients), -1)
 
 
+class GraphEngine(Engine):
+    """For gray frames on a CUDA device, with plain heads and no LSTM."""
+
+    is_compiled = True
+
+    def __init__(self, network: Network, trained: bool, spare: int = 0) -> None:
+        super().__init__(network, trained, spare)
+        self._passes: dict[tuple[Any, ...], GraphedPass] = {}
+
+    def forward(self, observations: Observations, states: np.ndarray | None = None, record: bool = False) -> Prediction:
+        outputs = self._run(self._scores_and_values, observations, record)
+        return outputs[:, :-1].copy(), outputs[:, -1].copy(), np.zeros((len(outputs), 0), np.float32)
+
+    def quantiles(self, observations: Observations, record: bool = False) -> np.ndarray:
+        return self._run(self.network.q_values, observations, record)
+
+    def backward(self, score_gradients: np.ndarray, value_gradients: np.ndarray | None = None) -> None:
+        if score_gradients.ndim == 2:
+            of_values = np.zeros(len(score_gradients)) if value_gradients is None else value_gradients
+            score_gradients = np.column_stack([score_gradients, of_values])
+        self._recorded.backward(score_gradients)
+
+    def _scores_and_values(self, images: Tensor) -> Tensor:
+        scores, values, _ = self.network(images)
+        return torch.cat([scores, values[:, None]], 1)
+
+    def _run(self, compute: Callable[[Tensor], Tensor], observations: Observations, record: bool) -> np.ndarray:
+        rows = 1 << (len(observations) - 1).bit_length()  # a power of two, so that few graphs are needed
+        key = compute, rows, record
+        if key not in self._passes:
+            self._passes[key] = GraphedPass(compute, (rows, *observations.shape[1:]), self.network.device, record)
+        if record:
+            self._recorded = self._passes[key]
+        self.network.trunk.samples_by_path["dense"] += len(observations)
+        return self._passes[key].forward(observations)
+
+
 def engine_for(network: nn.Module, trained: bool, spare: int = 0) -> Engine:
     """The quickest engine that suits it."""
-    if isinstance(network, Network) and isinstance(network.trunk, SparseTrunk) and network.device.type == "cpu":
+    if not (isinstance(network, Network) and isinstance(network.trunk, SparseTrunk)):
+        return Engine(network, trained, spare)
+    if network.device.type == "cpu":
         return KernelEngine(network, trained, spare)
+    is_plain = isinstance(network.trunk, ConvolutionalTrunk) and network.has_kernel_heads and not network.state_size
+    if network.device.type == "cuda" and is_plain:
+        return GraphEngine(network, trained, spare)
     return Engine(network, trained, spare)
 
 

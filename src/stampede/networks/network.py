@@ -113,9 +113,9 @@ class Network(nn.Module):
             features = states[:, : self.memory.cells]
         return Outputs(*self.heads(features, mask), states)
 
-    def q_values(self, observations: Observations) -> Tensor:
+    def q_values(self, observations: Observations | Tensor) -> Tensor:
         """[batch, action, quantile], for a Q network without an LSTM. Without `quantiles` there is one: Q itself."""
-        inputs, mask = self.split_mask(self.inputs(observations))
+        inputs, mask = self.split_mask(observations if isinstance(observations, Tensor) else self.inputs(observations))
         return self._q_head(self.trunk(inputs), mask)
 
     def unroll(self, observations: Observations, first_states: np.ndarray, ended: np.ndarray) -> Outputs:

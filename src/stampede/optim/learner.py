@@ -79,14 +79,14 @@ class Learner:
         if updates != self.version:
             self.version = updates
             self.share_writes()
-            self.own.load(self._newest)
+            self.own.load(self._vector("weights"))
             if self.writes:
                 self.writes.forget()
         self._follow_copies()
 
-    @property
-    def _newest(self) -> np.ndarray | Tensor:
-        return self.shared["weights"]
+    def _vector(self, name: str) -> Tensor:
+        """The newest weights, or one of their slow copies."""
+        return torch.from_numpy(self.shared[name])
 
     def keep_writes(self, can_share: bool) -> None:
         """From now on, what the algorithm writes to its networks reaches the shared weights, or is refused."""
@@ -178,15 +178,13 @@ class Learner:
             if follower.writes and max(due, shared_number[0]) != follower.number:
                 follower.writes.share()
             if due > shared_number[0]:
-                self.publish()
-                weights = torch.from_numpy(self.shared["weights"])
                 share = catch_up_share(slow_copy, shared_number[0], due)
-                torch.from_numpy(self.shared[slow_copy.name]).lerp_(weights, share)
+                self._vector(slow_copy.name).lerp_(self._vector("weights"), share)
                 publish(shared_number, 0, due)
             number = observe(shared_number, 0)
             if number != follower.number:
                 follower.number = number
-                follower.engine.load(self.shared[slow_copy.name])
+                follower.engine.load(self._vector(slow_copy.name))
                 if follower.writes:
                     follower.writes.forget()
 
@@ -200,16 +198,15 @@ class DeviceLearner(Learner):
         self, own: Engine, shared: SharedParameters, counters: Counters, settings: Optimizer, horizon: Horizon
     ) -> None:
         super().__init__(own, shared, counters, settings, horizon)
-        self._originals = {name: shared[name] for name in ("weights", "mean", "square")}
+        self._originals = {name: shared[name] for name in ("weights", "mean", "square", "target", "average")}
         self._originals["pool"] = shared.pool.gradient
         self._vectors = {
             name: torch.tensor(array, device=own.weights.device) for name, array in self._originals.items()
         }
         self._published_at = time.monotonic()
 
-    @property
-    def _newest(self) -> Tensor:
-        return self._vectors["weights"]
+    def _vector(self, name: str) -> Tensor:
+        return self._vectors[name]
 
     def publish(self) -> None:
         for name, vector in self._vectors.items():
@@ -224,7 +221,7 @@ class DeviceLearner(Learner):
         self.own.gradients.zero_()
 
     def _step(self, scale: float, rates: Rates, count: int, follow: bool) -> None:
-        weights, mean, square, pooled = self._vectors.values()
+        weights, mean, square, pooled = map(self._vector, ("weights", "mean", "square", "pool"))
         torch_step(
             self._settings, weights, pooled if len(pooled) else self.own.gradients, mean, square, scale, rates, count
         )

@@ -55,9 +55,14 @@ def split(actors: int, groups: int) -> list[range]:
 class Runtime:
     """The `hogwild` runtime, whose processes each act and learn on shared weights. The others extend it."""
 
-    has_trainers = False  # queues join actors to separate predictors and trainers, which may use a GPU
+    has_trainers = False  # queues join actors to separate predictors and trainers
     has_processes = True
     is_remote = False  # other machines act and learn, and keep the games and buffers
+
+    @property
+    def can_use_gpu(self) -> bool:
+        """One process must do all of the learning."""
+        return self.has_trainers or not self.has_processes
 
     def usual_workers(self) -> int:
         return usable_cores()
@@ -67,8 +72,10 @@ class Runtime:
             raise InputError("The setting 'workers' cannot be 0, except on a cluster.")
         if config.workers > 1 and not self.has_processes:
             raise InputError("The local runtime is one process. For more workers, add --runtime hogwild.")
-        if config.device in ("cuda", "mps") and not self.has_trainers:
-            raise InputError(f"Only the batched runtime can use device '{config.device}'. Add --runtime batched.")
+        if config.device in ("cuda", "mps") and not self.can_use_gpu:
+            raise InputError(
+                f"Workers cannot share the device '{config.device}'. Add --runtime batched, or --runtime local."
+            )
 
     def place(self, config: Config) -> Placement:
         count = min(config.workers, config.actors)

@@ -83,7 +83,7 @@ def train(
         until_score: the mean raw score of the last 10 training games, or of one for each actor if more.
         runtime: `local`, `hogwild`, `batched` or `cluster`; the preset's by default.
         workers: processes; one for each usable core by default.
-        device: `cpu`, `cuda`, `mps` or `auto`, for the `batched` runtime.
+        device: `cpu`, `cuda`, `mps` or `auto`, for the `local` and `batched` runtimes.
         protocol: `classic`, `machado`, `dopamine` or `atari100k`, for Atari.
         seed: 0 by default.
         out: the run's folder; a new one under `runs` by default.

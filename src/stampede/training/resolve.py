@@ -73,7 +73,7 @@ def _checked(config: Config, has_new_budget: bool) -> Config:
 
 def with_device(config: Config) -> Config:
     """Look for the device on this machine."""
-    if config.device == "cpu" or not RUNTIMES[config.runtime].has_trainers:
+    if config.device == "cpu" or not RUNTIMES[config.runtime].can_use_gpu:
         return config.changed(device="cpu")
     import torch
 
