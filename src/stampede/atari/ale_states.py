@@ -1,4 +1,4 @@
-"""Reads the states that ale-py 0.12.1 saves: runs of 32-bit numbers, and strings that follow their length."""
+"""Reads the states that ale-py 0.12.1 and atari-py save: runs of 32-bit numbers, and strings after their length."""
 
 import re
 from typing import Any
@@ -49,19 +49,12 @@ class _Reader:
         found = self.data[self.at : self.at + length].decode()
         self.at += length
         if expected not in (None, found):
-            raise ValueError("it is not laid out as a state of ale-py 0.12.1")
+            raise ValueError(f"it is not laid out as a state of ALE, which has {expected} here")
         return found
 
 
-def parse(data: bytes) -> dict[str, Any]:
-    """The fields by name. `game` begins with the numbers that the game's rules have saved."""
-    reader = _Reader(data)
+def _read_chips(reader: _Reader) -> None:
     fields = reader.fields
-    reader.named("paddle paddle frame_number episode_frame_number mode difficulty _")
-    fields["md5"] = reader.text()
-    reader.text("System")
-    reader.named("cycle")
-    fields["chip_random"] = reader.text()
     reader.text("M6502Low")
     reader.named("a x y sp _ pc n v _ d i z c status")
     reader.text("M6532")
@@ -81,6 +74,29 @@ def parse(data: bytes) -> dict[str, Any]:
             fields[f"fetcher_{name}"] = reader.array()
         fields["fetcher_plays"] = [0] * 5 + reader.array()
         reader.named("noise _ _")
+
+
+def parse_atari_py(data: bytes) -> dict[str, Any]:
+    """The fields of the chips alone, from `clone_full_state` of atari-py, which Gym used before ale-py."""
+    reader = _Reader(data)
+    reader.named("paddle paddle frame_number episode_frame_number _ _")
+    reader.fields["md5"] = reader.text()
+    reader.text("System")
+    reader.named("cycle")
+    _read_chips(reader)
+    return reader.fields
+
+
+def parse(data: bytes) -> dict[str, Any]:
+    """The fields by name. `game` begins with the numbers that the game's rules have saved."""
+    reader = _Reader(data)
+    fields = reader.fields
+    reader.named("paddle paddle frame_number episode_frame_number mode difficulty _")
+    fields["md5"] = reader.text()
+    reader.text("System")
+    reader.named("cycle")
+    fields["chip_random"] = reader.text()
+    _read_chips(reader)
     # How many numbers the game has is not written down. Then come a flag and perhaps a generator, as words in text.
     generator = re.search(rb"(?<![0-9])(?:[0-9]+ ){624}[0-9]+$", data[reader.at : -8])
     fields["game_random"] = generator and generator[0].decode()

@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from stampede.atari.state import SAVED
 from stampede.demos.draft import EPISODES, METADATA, Draft, episodes_folder, open_hdf5
 from stampede.demos.foreign import STATED_SKIP, conditions_of, gray_frames
 from stampede.demos.games import MOST_BYTES, Conditions, Recording
@@ -22,6 +23,7 @@ DATASET_FORMAT = 1
 
 _MOST_METADATA_BYTES = 2**24
 _SEED = "stampede_seed"  # Minari's own `seed` is for a Gymnasium environment's reset
+_CONSOLES = "stampede_consoles"  # an info, and an attribute that says whether a game has it
 
 
 def _minari(module: str = "") -> Any:
@@ -112,10 +114,11 @@ class Dataset:
         return self.known_conditions
 
     @property
-    def has_seeds(self) -> bool:
-        """Whether every game can be played again."""
+    def can_be_replayed(self) -> bool:
+        """Whether every game has a seed or the emulator's states."""
         with self._reading():
-            return all(_seed(each) is not None for each in self._storage.get_episode_metadata(range(self._count)))
+            games = self._storage.get_episode_metadata(range(self._count))
+            return all(_seed(each) is not None or each.get(_CONSOLES) for each in games)
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -164,7 +167,11 @@ class Dataset:
         if not np.isfinite(rewards).all() or actions.min() < 0 or actions.max() >= self.action_count:
             raise ValueError(f"game {index} has an impossible reward or action")
         player = str(attributes.get("player") or self.metadata.get("algorithm_name") or "unknown")
-        return Recording(frames, actions, rewards, *marks, bool(episode["terminations"][-1]), player, _seed(attributes))
+        consoles = np.asarray(infos[_CONSOLES]) if attributes.get(_CONSOLES) else None
+        if consoles is not None and (consoles.shape, consoles.dtype) != ((len(frames), SAVED.itemsize), np.uint8):
+            raise ValueError(f"the emulator's states do not match game {index}")
+        finished = bool(episode["terminations"][-1])
+        return Recording(frames, actions, rewards, *marks, finished, player, _seed(attributes), consoles)
 
 
 class DatasetWriter:
@@ -221,16 +228,22 @@ class DatasetWriter:
 
     def _append(self, storage: Any, recording: Recording) -> None:
         is_last = np.arange(len(recording.actions)) == len(recording.actions) - 1
+        infos = {name: np.insert(getattr(recording, name), 0, False) for name in ("life_lost", "padding")}
+        attributes: dict[str, Any] = {"player": recording.player}
+        if recording.seed is not None:
+            attributes[_SEED] = recording.seed
+        if recording.consoles is not None:
+            infos[_CONSOLES] = recording.consoles
+            attributes[_CONSOLES] = True
         episode = _minari(".data_collector").EpisodeBuffer(
             observations=recording.frames,
             actions=recording.actions,
             rewards=recording.rewards,
             terminations=is_last & recording.finished,
             truncations=is_last & (not recording.finished),
-            infos={name: np.insert(getattr(recording, name), 0, False) for name in ("life_lost", "padding")},
+            infos=infos,
         )
         storage.update_episodes([episode])
-        attributes = {"player": recording.player} | ({} if recording.seed is None else {_SEED: recording.seed})
         storage.update_episode_metadata([attributes], [storage.total_episodes - 1])
         players = {*storage.metadata.get("algorithm_name", recording.player).split(", "), recording.player}
         storage.update_metadata({"algorithm_name": ", ".join(sorted(players))})

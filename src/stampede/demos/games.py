@@ -32,6 +32,7 @@ class Recording:
     finished: bool  # the game ended, rather than the recording merely stopping
     player: str  # "keyboard", "human" for imported games, "policy", or what a foreign dataset says
     seed: int | None = None  # with which `replayed_frames` plays the game again, if Stampede recorded it
+    consoles: np.ndarray | None = None  # or else with these: the emulator's saved state at each frame, as bytes
 
     @property
     def score(self) -> float:
@@ -46,13 +47,20 @@ def open_game(game: str, settings: Atari, seed: int) -> AtariEnvironment:
 
 
 def replayed_frames(game: str, settings: Atari, recording: Recording) -> np.ndarray:
-    """`settings` are the recording's own, but for how a screen becomes a frame."""
-    assert recording.seed is not None
-    with contextlib.closing(open_game(game, settings, recording.seed)) as env:
+    """`settings` are the recording's own, but for how a screen becomes a frame.
+
+    With `consoles`, each step starts from its own, since such a game was also played between its recorded steps.
+    """
+    consoles = recording.consoles
+    if consoles is not None:
+        settings = settings.changed(sticky=0.0, frame_cap=settings.frame_cap + settings.skip * len(consoles))
+    with contextlib.closing(open_game(game, settings, recording.seed or 0)) as env:
         frames = np.empty((len(recording.actions) + 1, *env.observation.shape[1:]), np.uint8)
         frames[0] = env.observation[-1]
         for step, action in enumerate(recording.actions.tolist()):
-            if env.step(action).reward != recording.rewards[step]:
+            if consoles is not None:
+                env.emulator.restoreState({"chips": consoles[step]})
+            if env.step(action).reward != recording.rewards[step] and consoles is None:
                 raise ValueError(f"step {step:,} earns another reward when it is played again")
             frames[step + 1] = env.observation[-1]
     return frames

@@ -13,6 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stampede.atari import ale_states
+from stampede.atari.console import Console
+from stampede.atari.loading import load_game
 from stampede.config.atari import Atari
 from stampede.config.games import find_game
 from stampede.demos.dataset import DatasetWriter, check_self_contained
@@ -83,6 +86,29 @@ def _columns(file: Path, rows: int) -> list[np.ndarray]:
     return columns
 
 
+def _consoles(file: Path, rom: str, settings: Atari, actions: np.ndarray, played: np.ndarray) -> np.ndarray | None:
+    """The emulator's state at each row, if the file has them and the `played` steps mostly lead from one to the next.
+
+    Not all do, since people changed keys within a step. The ROM need not be the same copy of the game.
+    """
+    console = Console(load_game(rom))
+    codes = action_codes(rom, settings)
+    usual = {"mode": console.game.modes[0]}
+    try:
+        (saved,) = load_arrays(file.read_bytes(), ("full_state",))
+        states = np.stack([ale_states.chips(ale_states.parse_atari_py(row.tobytes()) | usual) for row in saved])
+        if len(states) != len(actions) + 1:
+            return None
+        followed = 0
+        for step, action in enumerate(actions):
+            console.restoreState({"chips": states[step]})
+            console.play(codes[action], settings.skip, draws=False)
+            followed += played[step] and np.array_equal(console.getRAM(), states["ram"][step + 1])
+    except (ValueError, TypeError):
+        return None
+    return states.view(np.uint8).reshape(len(states), -1) if followed > played.sum() / 2 else None
+
+
 @contextlib.contextmanager
 def _blaming(file: Path) -> Iterator[Path]:
     try:
@@ -95,19 +121,19 @@ def _blaming(file: Path) -> Iterator[Path]:
         raise ValueError(f"{file.name} cannot be used: {error!s:.200}") from None
 
 
-def _recording(source: Path, entry: _Entry, action_count: int) -> Recording:
+def _recording(source: Path, entry: _Entry, rom: str, settings: Atari) -> Recording:
     if not all(re.fullmatch(r"\w[-.\w]*", str(name)) for name in entry[:3]):
         raise ValueError("its folder's name is not a plain one")
     if not isinstance(entry.memory_size, int) or not _STACK < entry.memory_size <= MOST_ROWS:
         raise ValueError(f"a game must have from {_STACK + 1} to {MOST_ROWS:,} rows")
     folder = source / "data" / str(entry.hostname) / str(entry.datetime_collected)
-    with _blaming(folder / f"{entry.env_id}.pkl") as file:
-        actions, rewards, terminal, lives = _columns(file, entry.memory_size)
+    with _blaming(folder / f"{entry.env_id}.pkl") as table:
+        actions, rewards, terminal, lives = _columns(table, entry.memory_size)
     with _blaming(folder / f"{entry.env_id}-images.h5.gz") as file:
         images = _images(file, entry.memory_size)
     if rewards[1:].sum(dtype=np.float64) != entry.total_reward:
         raise ValueError(f"its rewards sum to {rewards[1:].sum():g}, and demo.db says {entry.total_reward}")
-    if actions.dtype.kind not in "iu" or actions.min() < 0 or actions.max() >= action_count:
+    if actions.dtype.kind not in "iu" or actions.min() < 0 or actions.max() >= len(action_codes(rom, settings)):
         raise ValueError("it has actions that the game lacks")
     # The state that ends at image i is played in row i + 1. After the start and after each terminal row,
     # the recorder wrote rows that only fill a new stack.
@@ -115,7 +141,8 @@ def _recording(source: Path, entry: _Entry, action_count: int) -> Recording:
     padding[: _STACK - 1] = True
     finished = bool(terminal[-1] and lives[-1] == 0)
     steps = actions[1:].astype(np.int64), rewards[1:].astype(np.float32), lives[1:] < lives[:-1]
-    return Recording(images, *steps, padding, finished, "human")
+    consoles = _consoles(table, rom, settings, steps[0], ~padding)
+    return Recording(images, *steps, padding, finished, "human", consoles=consoles)
 
 
 @explaining_os_errors()
@@ -143,7 +170,7 @@ def import_demos(source: str | os.PathLike[str], out: str | os.PathLike[str]) ->
             try:
                 if (entry.env_id, entry.frameskip) != (first.env_id, first.frameskip):
                     raise ValueError("its game or frame skip is not that of the first")
-                yield _recording(source, entry, action_count)
+                yield _recording(source, entry, game.rom, settings)
             except ValueError as error:
                 skipped.append(f"{entry.hostname!s:.50}/{entry.datetime_collected!s:.50}: {error}")
 

@@ -62,7 +62,7 @@ def _converter(dataset: Dataset, wanted: Atari) -> tuple[Callable[[Recording], n
         try:
             return replayed_frames(given.game, settings, recording)
         except ValueError as error:
-            raise InputError(f"A game of '{path}' does not fit its seed: {error}.") from None
+            raise InputError(f"A game of '{path}' cannot be played again: {error}.") from None
 
     if given.whole_screens and wanted.preprocessing in ("gray", "crop84"):
         notice = f"'{path}' holds whole screens. They are resized, without the maximum over two screens that play has."
@@ -71,7 +71,7 @@ def _converter(dataset: Dataset, wanted: Atari) -> tuple[Callable[[Recording], n
         if stored.size == wanted.size or wanted.preprocessing != "gray":
             return attrgetter("frames"), ""
         return resize, f"The frames of '{path}' are resized from {stored.size} to {wanted.size} pixels."
-    if dataset.has_seeds:
+    if dataset.can_be_replayed:
         return replay, ""
     raise InputError(
         f"The agent has atari.preprocessing={wanted.preprocessing}, which cannot be made from the "

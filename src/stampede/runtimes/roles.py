@@ -129,7 +129,7 @@ def _algorithm(shared: SharedState, learner: Learner, number: int) -> Algorithm:
         steps=lambda: shared.counters.steps,
         seconds=lambda: shared.counters.control.seconds,
         record=shared.counters.metrics.record,
-        pool_growth=shared.parameters.pool.size / max(shared.spec.config.optimizer.pool, 1),
+        pool_growth=shared.parameters.pool.size / (shared.spec.config.optimizer.pool or shared.parameters.pool.size),
         adopt=learner.own.adopt,
         demos=shared.spec.demos,
         fresh=lambda seed: dataclasses.replace(shared.spec.network_spec, module_seed=seed).initialised(seed),

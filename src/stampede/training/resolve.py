@@ -41,7 +41,7 @@ def resolve(
 def _can_give_tiles(demos: str) -> bool:
     from stampede.demos.dataset import Dataset
 
-    return Dataset(Path(demos)).has_seeds
+    return Dataset(Path(demos)).can_be_replayed
 
 
 def resolve_resumed(stored: Mapping[str, Any], given: Mapping[str, Any], elapsed: float) -> Config:
