@@ -1,4 +1,4 @@
-"""Learning from the games of the atari_human_demo collection. SOURCE is its MsPacmanNoFrameskip_v4 folder."""
+"""Learning from the games of the atari_human_demo collection. SOURCE is a folder such as MsPacmanNoFrameskip_v4."""
 
 import contextlib
 import itertools
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from support.command import by_tenth, set_flags, stampede, train
+from support.command import by_part, set_flags, stampede, train
 from support.script import Rows, run_script
 
 from stampede import InputError
@@ -15,14 +15,15 @@ from stampede import InputError
 _UNHURRIED = "seconds=1e6"
 _PAPERS = "updates=150k optimizer.name=rmsprop optimizer.lr=7e-4 batch=32 l2=1e-4 cutout=0 hold_keys=false"
 RECIPES = {
-    "default": "",
-    "papers": f"{_PAPERS} play_steps=0 validation=0",
+    "default": ("async-ppo", ""),
+    "fast": ("fast", ""),
+    "papers": ("async-ppo", f"{_PAPERS} play_steps=0 validation=0"),
 }
 
 
 def _imported(source: Path, runs: Path) -> Path:
     """The dataset, checked against the collection's own index."""
-    demos = runs / "demos"
+    demos = runs / source.name
     if not demos.exists():
         summary = stampede("demos", "import", source, "--out", demos)
         address = f"{(source / 'demo.db').resolve().as_uri()}?immutable=1"
@@ -46,8 +47,9 @@ def recipes(
     for name, seed in itertools.product(names, seeds):
         clone = runs / f"{name}-{seed}.safetensors"
         if not clone.exists():
-            flags = set_flags([_UNHURRIED, *RECIPES[name].split(), *settings])
-            stampede("pretrain", demos, "--out", clone, "--seed", seed, *flags)
+            preset, own = RECIPES[name]
+            flags = set_flags([_UNHURRIED, *own.split(), *settings])
+            stampede("pretrain", demos, "--preset", preset, "--out", clone, "--seed", seed, *flags)
         row = {"recipe": name, "seed": seed}
         for protocol, actions in itertools.product(("classic", "dopamine"), ("greedy", "sample")):
             flags = ["--games", games, "--seed", seed, "--workers", 1, "--protocol", protocol, "--actions", actions]
@@ -56,16 +58,19 @@ def recipes(
 
 
 def replaying(source: Path, runs: Path, seeds: Sequence[int] = (1, 2, 3), steps: int = 300_000) -> Rows:
-    """`fast-gray` with the recordings and without, under the `dopamine` protocol."""
+    """Training scores of `fast` with the recordings and without, under `dopamine`: throughout, and at the end."""
     demos = _imported(source, runs)
-    for method, extra in {"without": [], "with": ["--demos", demos]}.items():
-        for seed in seeds:
-            out = runs / f"fast-{method}-{seed}-{steps}"
+    game = stampede("demos", "show", demos)["env"]
+    for seed in seeds:
+        row: dict[str, float] = {"seed": seed}
+        for method, extra in {"without": [], "with": ["--demos", demos]}.items():
+            out = runs / f"{game}-{method}-{seed}-{steps}"
             if not out.exists():
                 flags = "--steps", steps, "--seed", seed, "--runtime", "local", "--protocol", "dopamine"
-                train("ms_pacman", "fast-gray", *flags, *extra, out=out)
-            tenths = by_tenth(out, steps)
-            yield {"method": method, "seed": seed, "first_half": fmean(tenths[:5]), "last_fifth": fmean(tenths[-2:])}
+                train(game, "fast", *flags, *extra, out=out)
+            parts = by_part(out, steps, 5)
+            row |= {method: fmean(parts), f"last_{method}": parts[-1]}
+        yield row
 
 
 if __name__ == "__main__":

@@ -77,11 +77,11 @@ def column(file: Path, name: str) -> list[float]:
         return [float(line[name]) for line in csv.DictReader(lines) if line[name]]
 
 
-def by_tenth(run: Path, steps: int) -> list[float]:
-    """The mean score of the training games that ended in each tenth of a run."""
-    tenths: list[list[float]] = [[] for _ in range(10)]
+def by_part(run: Path, steps: int, count: int) -> list[float]:
+    """The mean score of the training games that ended in each of `count` equal parts of a run."""
+    parts: list[list[float]] = [[] for _ in range(count)]
     for ended, score in zip(column(run / "games.csv", "steps"), column(run / "games.csv", "score"), strict=True):
-        tenths[min(int(ended) * 10 // steps, 9)].append(score)
-    if not all(tenths):
-        raise InputError(f"No game ended in some tenth of '{run}'. Give more steps, or resume the run if it was cut.")
-    return [sum(scores) / len(scores) for scores in tenths]
+        parts[min(int(ended) * count // steps, count - 1)].append(score)
+    if not all(parts):
+        raise InputError(f"No game ended in some part of '{run}'. Give more steps, or resume the run if it was cut.")
+    return [sum(scores) / len(scores) for scores in parts]

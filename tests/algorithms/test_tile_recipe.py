@@ -19,7 +19,7 @@ from stampede.evaluation.saliency import grad_cam
 from stampede.ops.actions import Explorer
 from stampede.optim.parameters import pool_size
 from stampede.replay.buffer import frame_allowance
-from stampede.training.resolve import from_initial_policy, resolve
+from stampede.training.resolve import inherited_settings, resolve
 
 TILES = {"atari.preprocessing": "tiles", "network.trunk": "tiles", "network.input": "raw", "actors": 2}
 
@@ -175,8 +175,6 @@ def test_a_policy_that_followed_a_small_budget_is_taken_up_where_its_schedules_e
     first = train("pong", "fast", {"actors": 1}, runtime="local", steps=16)
     config = resolve([{"env": "pong", "transfer": {"policy": str(first.path)}}])
     usual = Schedule.parse(load_preset("fast")["returns"]["gamma"])
-    going_on = resolve(
-        [{"env": "pong", "transfer": {"policy": str(first.path)}}], inherited=from_initial_policy(config)
-    )
+    going_on = resolve([{"env": "pong", "transfer": {"policy": str(first.path)}}], inherited=inherited_settings(config))
     assert going_on.returns.gamma == usual.values[-1] > usual.start
     assert going_on.optimizer.lr.values[-1] < config.optimizer.lr / 2

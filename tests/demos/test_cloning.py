@@ -19,10 +19,11 @@ from stampede.config.atari import Atari
 from stampede.config.guidance import Advising, Cloning, Demonstrating
 from stampede.config.network import Network
 from stampede.config.schema import Optimizer
-from stampede.demos.cloning import Accuracy, Cloner, Decoder, Sampler, accuracy, cut_out, hold_out
+from stampede.demos.cloning import Accuracy, Cloner, Decoder, Sampler, accuracy, hold_out
 from stampede.demos.keys import hold_keys
 from stampede.demos.loading import demo_buffer
 from stampede.frames import FrameFormat
+from stampede.ops.cutout import cut_out
 from stampede.networks.spec import NetworkSpec
 from stampede.ops.returns import Bellman
 from stampede.storage.policy import save_policy

@@ -149,6 +149,7 @@ class DQN(Algorithm):
         demos = self._demos
         n_step = round(self.settings.n_step)
         if demos is not None and rollout is not None:
+            demos.observe(rollout.rewards)
             for _ in range(demos.pretraining_due(self.replay.added - rollout.actions.size, self.replay.added)):
                 yield _checked_batch(self.augment(demos.draw(self._batch, n_step)), "augment(batch)")
         for _ in range(due if self._is_warm() else 0):
@@ -278,10 +279,9 @@ class DQN(Algorithm):
         self._renew(batch, step.errors, step.priorities)
         if self.settings.skip_below and features[0].requires_grad:
             features[0].register_hook(self._thinned)
-        losses = step.losses if with_losses else torch.zeros_like(step.losses)
+        loss = self._weighed(step.losses if with_losses else torch.zeros_like(step.losses), batch)
         if self._demos and batch.recorded:
-            losses = losses + self._demos.losses(step.q, batch)
-        loss = self._weighed(losses, batch)
+            loss = loss + reduce(self._demos.losses(step.q, batch), self.settings.reduction)
         if self._overrides(DQN, "auxiliary_loss"):
             loss = loss + checked_loss(self.auxiliary_loss(features[0], step.q, batch))
         return loss
@@ -309,7 +309,8 @@ class DQN(Algorithm):
         engine = self.network.engine
         targets = self.targets(batch)
         outputs = engine.quantiles(batch.observations, record=True)
-        weights = np.full(len(outputs), 1 / len(outputs) if self.settings.reduction == "mean" else 1, np.float32)
+        scale = 1 / len(outputs) if self.settings.reduction == "mean" else 1
+        weights = np.full(len(outputs), scale, np.float32)
         if batch.weights is not None:
             weights *= batch.weights
         goals, errors = self._goals_and_errors(batch, targets, outputs)
@@ -318,7 +319,7 @@ class DQN(Algorithm):
         gradients = np.zeros_like(outputs)
         temporal_difference(outputs, batch.actions, goals, weights, limit, self.network.quantiles > 0, gradients)
         if self._demos and batch.recorded:
-            self._demos.add_gradients(_mean(outputs), batch, weights, gradients)
+            self._demos.add_gradients(_mean(outputs), batch, scale, gradients)
         if self.settings.skip_below:
             thin_out(gradients, self.settings.skip_below, self.random)
         engine.backward(gradients)
@@ -343,9 +344,12 @@ class DQN(Algorithm):
 
     def state(self) -> dict[str, Any]:
         statistics = {"returns": self._standardizer.get_state()} if self._standardizer else {}
-        return {"unspent_steps": self._unspent_steps, **statistics}
+        demos = {"demos": self._demos.get_state()} if self._demos else {}
+        return {"unspent_steps": self._unspent_steps, **statistics, **demos}
 
     def load_state(self, state: dict[str, Any]) -> None:
         self._unspent_steps = state["unspent_steps"]
         if self._standardizer:
             self._standardizer.set_state(state["returns"])
+        if self._demos and "demos" in state:  # an older checkpoint starts the average afresh
+            self._demos.set_state(state["demos"])

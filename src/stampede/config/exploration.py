@@ -13,6 +13,14 @@ class Component(NamedTuple):
     probability: float
     epsilon: Schedule
 
+    def ended(self) -> "Component":
+        final = self.epsilon.values[-1]
+        return Component(self.probability, Schedule(final, (Leg(final, 1, False),)))
+
+    def __str__(self) -> str:
+        (leg,) = self.epsilon.legs
+        return f"{self.probability}:{self.epsilon.start}:{leg.value}:{leg.end:.15g}{'%' * leg.is_percentage}"
+
 
 def parse_mixture(text: str) -> list[Component]:
     """Read `probability:initial:final:steps` entries joined by `-`. Steps may be a percentage."""

@@ -19,7 +19,7 @@ class Transfer(Section):
 
 
 class Demonstrating(Section):
-    FOR_DQN: ClassVar = "pretraining", "margin", "temperature", "margin_weight", "hold_keys"
+    FOR_DQN: ClassVar = "pretraining", "margin", "temperature", "margin_weight", "cutout", "hold_keys"
 
     path: str = ""
     """A dataset whose games are trained on as if the agent had played them."""
@@ -35,6 +35,8 @@ class Demonstrating(Section):
     """DQN: softens the maximum over those others; 0 is the paper's hard one."""
     margin_weight: Weight = 0.3
     """DQN: the weight of the loss for falling short of that."""
+    cutout: Decay = 0.0
+    """DQN: share of each recorded screen that is hidden. Above 0, recorded transitions have the margin loss alone."""
     hold_keys: bool = True
     """DQN: in a game where a tap does what holding the key does, a no-op counts as the key before it."""
 

@@ -11,12 +11,12 @@ from stampede.config.guidance import Cloning
 from stampede.config.schedule import Horizon
 from stampede.config.schema import Optimizer
 from stampede.frames import Frames
-from stampede.kernels.tiles import CELLS, FEATURE_BYTES, STILL
 from stampede.networks.engine import engine_for
 from stampede.networks.implicit import ImplicitNetwork
 from stampede.networks.layers import Convolution
 from stampede.networks.network import Network
 from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.ops.cutout import cut_out
 from stampede.ops.returns import Bellman
 from stampede.optim.learner import Learner
 from stampede.optim.parameters import SharedParameters
@@ -50,7 +50,6 @@ class Decoder(nn.Module):
 
 
 _RARE = 0.01
-_SQUARES_ACROSS = 7
 _PASSES = 40
 _FEWEST_UPDATES = 300
 
@@ -68,27 +67,6 @@ def hold_out(demos: DemoBuffer, share: float, random: np.random.Generator) -> tu
 def monte_carlo_returns(demos: DemoBuffer, bellman: Bellman) -> np.ndarray:
     episodes = np.split(demos["rewards"], np.flatnonzero(demos["ended"])[:-1] + 1)
     return np.concatenate([bellman.episode_returns(rewards) for rewards in episodes])
-
-
-def cut_out(observations: Frames, share: float, random: np.random.Generator) -> np.ndarray:
-    """Cutout (DeVries and Taylor 2017): that share of the squares of a shifted grid shows only the background.
-
-    A network could otherwise tell the few recorded states apart by any detail, and would learn nothing general.
-    """
-    images = np.asarray(observations)
-    height, width = (CELLS, CELLS) if observations.format.is_list else images.shape[-2:]
-    side = max(height // _SQUARES_ACROSS, 1)
-    is_cut = random.random((len(images), 1, height // side + 2, width // side + 2)) < share
-    top, left = random.integers(side, size=2)
-    mask = is_cut.repeat(side, 2).repeat(side, 3)[..., top : top + height, left : left + width]
-    if observations.format.is_list:
-        samples = np.arange(len(images))[:, None, None]
-        longest = observations.spans[..., 1].max() // FEATURE_BYTES
-        rows, columns, _, values = np.moveaxis(images[:, :, :longest], -1, 0)
-        values[mask[samples, 0, rows, columns]] &= STILL  # it then covers no pixels
-    else:
-        np.copyto(images, observations.format.reference, where=mask)
-    return images
 
 
 class Accuracy(NamedTuple):

@@ -55,7 +55,11 @@ class DemoBuffer:
 
 
 def mixed(played: Batch, recorded: Batch) -> Batch:
-    """Recorded transitions weigh as much as the mean played one."""
-    weights = None if played.weights is None else np.pad(played.weights, (0, recorded.recorded), "mean")
+    """Recorded transitions without weights of their own weigh as much as the mean played one."""
+    if recorded.weights is None:
+        weights = None if played.weights is None else np.pad(played.weights, (0, recorded.recorded), "mean")
+    else:
+        first = np.ones(len(played.actions), np.float32) if played.weights is None else played.weights
+        weights = np.concatenate([first, recorded.weights])
     columns = (concatenate(parts) for parts in zip(played[:-3], recorded[:-3], strict=True))
     return Batch._make([*columns, weights, recorded.recorded, 0.0])

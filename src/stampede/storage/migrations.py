@@ -54,7 +54,7 @@ def with_newer_settings(values: dict[str, Any]) -> dict[str, Any]:
     """A run did without whatever settings are newer than its file, even if its preset now uses them."""
     if not is_written_by_a_run(values):
         return values
-    defaults = {name: Config.model_fields[name].default.model_dump() for name in ("network", "optimizer")}
+    defaults = {name: Config.model_fields[name].default.model_dump() for name in ("network", "optimizer", "demos")}
     return merge(defaults | {"action_mask": False}, values)
 
 

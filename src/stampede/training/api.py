@@ -20,7 +20,7 @@ from stampede.storage.checkpoints import Checkpoints
 from stampede.storage.folder import CONFIG, RunFolder, check_is_free, read_config, run_config
 from stampede.storage.sources import fetch, is_on_hub, or_shipped
 from stampede.training.hooks import Callback, Hooks
-from stampede.training.resolve import from_initial_policy, resolve, resolve_resumed
+from stampede.training.resolve import inherited_settings, resolve, resolve_resumed
 from stampede.training.result import Run
 from stampede.training.resuming import Resumption, check_same_names, check_saved
 from stampede.training.session import run_session
@@ -120,8 +120,8 @@ def train(
     if not has_preset:
         flags |= _given(preset=_usual_preset(init, algorithm, parent))
     resolved = resolve([from_file, flags, overrides], parent)
-    if resolved.transfer.policy:
-        resolved = resolve([from_file, flags, overrides], parent, from_initial_policy(resolved))
+    if inherited := inherited_settings(resolved):
+        resolved = resolve([from_file, flags, overrides], parent, inherited)
     resolved = _with_whole_paths(resolved)
     if names_code(resolved.env) and env is None and "env" not in overrides:
         raise InputError(

@@ -136,8 +136,22 @@ def _check_companions(config: Config, name: str, algorithm: Any) -> None:
             raise InputError(f"{what} learns from steps without their recurrent state; set network.lstm=0.")
 
 
-def from_initial_policy(config: Config) -> dict[str, Any]:
-    """The settings that a run takes from the policy that it starts from. They lie beneath the user's own."""
+def inherited_settings(config: Config) -> dict[str, Any]:
+    """What a run takes from its initial policy or its recordings. That lies beneath the user's own settings."""
+    demos = config.demos
+    layer = _from_demos(config) if demos.path and demos.pretraining and demos.cutout else {}
+    return layer | _from_initial_policy(config) if config.transfer.policy else layer
+
+
+def _from_demos(config: Config) -> dict[str, Any]:
+    """Pre-training with cutout makes a clone that can play, so the likeliest schedule of ε starts at its end."""
+    components = parse_mixture(config.exploration.mixture)
+    likeliest = max(components, key=lambda each: each.probability, default=None)
+    mixture = "-".join(str(each.ended() if each is likeliest else each) for each in components)
+    return {"exploration": {"mixture": mixture}}
+
+
+def _from_initial_policy(config: Config) -> dict[str, Any]:
     from stampede.storage.policy import read_card
 
     card = read_card(config.transfer.policy)
@@ -170,8 +184,7 @@ def _going_on(config: Config, steps: int) -> dict[str, Any]:
         rates["weight_decay"] = Schedule(decay.at(position), decay.legs[-1:])
     if not isinstance(optimizer.lr, Schedule):
         rates["lr"] = Schedule(0, (Leg(optimizer.lr * share, min(steps, _LONGEST_WARMUP), False),))
-    finals = [(each.probability, final_value(each.epsilon)) for each in parse_mixture(config.exploration.mixture)]
-    mixture = "-".join(f"{probability}:{final}:{final}:1" for probability, final in finals)
+    mixture = "-".join(str(each.ended()) for each in parse_mixture(config.exploration.mixture))
     return {
         **(_ended_schedules(config) if config.follow_budget else {}),
         "optimizer": rates,
