@@ -43,14 +43,15 @@ class Reproduction(NamedTuple):
 
 
 _THREE_SEEDS = 1, 2, 3
+_WITH_FIRE = (("atari.fire_reset", "true"),)  # as in the published curves
 _BOXING = "boxing", "15M", 30  # a person scores 12.1
-# One plan for each preset as it ships, so a setting here may only pick one of its paper's variants.
+# One plan for each preset as it ships, so a setting here may only pick its paper's variant or rules of play.
 _PLANS = [
     *(Reproduction(preset, *_BOXING) for preset in ("a3c", "a3c-adam", "ga3c")),
     Reproduction("async-q", *_BOXING, settings=(("algorithm.n_step", "true"),)),
     *(Reproduction(preset, "pong", "12M", -5) for preset in ("a3c-tb", "ga3c-shuffled", "reinforce-pong")),
     # No target score: one lucky game of Breakout lifts the mean of ten past any modest one.
-    *(Reproduction(preset, "breakout", "3M") for preset in ("ppo", "a2c", "impala")),
+    *(Reproduction(preset, "breakout", "3M", settings=_WITH_FIRE) for preset in ("ppo", "a2c", "impala")),
     Reproduction("dqn-nips", "breakout", "2.5M"),
     *(
         Reproduction(preset, "ms_pacman", "5M", seeds=_THREE_SEEDS)
@@ -120,9 +121,11 @@ def main() -> None:
     parser.add_argument("names", nargs="+", choices=REPRODUCTIONS, metavar="PRESET", help=", ".join(REPRODUCTIONS))
     parser.add_argument("--runs", type=Path, default=Path("runs/reproductions"), help="default: %(default)s")
     parser.add_argument("--results", type=Path, default=ROWS, help="a row of JSON for each run")
+    parser.add_argument("--seeds", type=int, nargs="+", help="default: the plan's")
     options = parser.parse_args()
     for name in options.names:
-        reproduce(name, REPRODUCTIONS[name], options.runs, options.results)
+        plan = REPRODUCTIONS[name]
+        reproduce(name, plan._replace(seeds=tuple(options.seeds or plan.seeds)), options.runs, options.results)
 
 
 if __name__ == "__main__":

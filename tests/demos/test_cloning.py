@@ -23,8 +23,8 @@ from stampede.demos.cloning import Accuracy, Cloner, Decoder, Sampler, accuracy,
 from stampede.demos.keys import hold_keys
 from stampede.demos.loading import demo_buffer
 from stampede.frames import FrameFormat
-from stampede.ops.cutout import cut_out
 from stampede.networks.spec import NetworkSpec
+from stampede.ops.cutout import cut_out
 from stampede.ops.returns import Bellman
 from stampede.storage.policy import save_policy
 from stampede.training.fitting import Fitting
