@@ -7,6 +7,8 @@ import pickle
 import sqlite3
 from pathlib import Path
 
+import ale_py
+import gymnasium
 import h5py
 import numpy as np
 
@@ -45,6 +47,34 @@ def collection_game(rows=20, lost_at=9):
         "size": rows,
     }
     return np.broadcast_to(np.uint8(number)[:, None, None], (rows, 84, 84)), table
+
+
+def _as_atari_py(state):
+    """atari-py's states lack the fifth number of ale-py's, and the generator after the cycle."""
+    cycle_ends = state.index(b"System") + len(b"System") + 4
+    generator = 4 + int.from_bytes(state[cycle_ends : cycle_ends + 4], "little")
+    kept = state[:16] + state[20:cycle_ends] + state[cycle_ends + generator :]
+    return np.frombuffer(kept[:3000].ljust(3000), np.uint8)
+
+
+def emulated_game(rows=120):
+    """Random moves in ale-py's Breakout, with its state at each row."""
+    gymnasium.register_envs(ale_py)
+    env = gymnasium.wrappers.AtariPreprocessing(gymnasium.make("BreakoutNoFrameskip-v4"), noop_max=0)
+    env.reset(seed=0)
+    for action in 1, 2, 2:  # so that no replay from the game's start can match it
+        env.step(action)
+    actions = np.uint8(np.random.default_rng(0).integers(4, size=rows) * (np.arange(rows) >= 4))
+    images = []
+    rewards = []
+    states = []
+    for action in actions:
+        image, reward, *_ = env.step(action)
+        images.append(image)
+        rewards.append(reward)
+        states.append(_as_atari_py(env.unwrapped.ale.cloneState(include_rng=True).serialize()))
+    table = {"actions": actions, "rewards": np.float32(rewards), "full_state": np.stack(states), "size": rows}
+    return np.stack(images), table | {"terminal": np.zeros(rows, np.uint8), "lives": np.full(rows, 5, np.int32)}
 
 
 def write_collection(path, games, env="BreakoutNoFrameskip-v4"):

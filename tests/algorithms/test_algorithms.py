@@ -259,6 +259,17 @@ def test_dqn_makes_as_many_updates_a_step_with_any_number_of_workers(workers, po
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("workers", "pool"), [(2, 1), (6, 3)])
+def test_with_a_pool_of_0_dqn_takes_the_same_gradients_with_any_number_of_workers(workers, pool):
+    settings = {"workers": workers, "actors": workers, "rollout": 12, "replay.warmup": 0, "algorithm.batch": 32}
+    rig = Rig(Delayed, "fast", {**settings, "algorithm.update_every": 2, "optimizer.pool": 0})
+    for worker in rig.workers:
+        worker.roles[0].turn()
+    assert (rig.parameters.pool.size, rig.counters.updates) == (pool, rig.counters.steps / 2 / pool)
+    assert {size for size, _ in rig.shared.replay._batches} == {32}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("busy_share", "steps_a_batch"), [(0, 2), (0.5, 3), (0.125, 6), (0.01, 8)])
 def test_dqn_replays_a_busy_screen_less_often(busy_share, steps_a_batch):
     settings = {"rollout": 12, "replay.warmup": 0, "algorithm.update_every": 2, "algorithm.busy_share": busy_share}

@@ -13,6 +13,7 @@ from stampede.extend import DQN
 from stampede.frames import FrameFormat
 from stampede.ops.losses import large_margin
 from stampede.training.hooks import Hooks
+from stampede.training.resolve import inherited_settings, resolve
 
 # The cued frames look nothing like the game's background, and a cue says nothing about the next one.
 SMALL = {
@@ -74,11 +75,61 @@ def test_they_take_no_priority_from_played_transitions(demos):
     assert (rig.shared.replay.get_state()["priorities"] == before).all()
 
 
-@pytest.mark.parametrize("temperature", [0, 0.1])
-def test_the_compiled_gradient_equals_that_of_the_loss_and_holds_the_margin(demos, temperature):
+def test_they_are_left_out_while_the_agent_earns_more_a_step(demos):
+    rig = rig_with(demos, until=10**9)
+    algorithm = rig.algorithm
+    rollout = rig.collect()
+    rate = rig.shared.spec.demos["rewards"].mean()
+    counts = []
+    for share in 0.9, 1.3, 0.6:  # so the mean goes from 0.9 to 1.1 and 0.93
+        rollout.rewards[:] = share * rate
+        counts += [batch.recorded for batch in algorithm._batches(rollout)]
+        state = algorithm.state()
+        algorithm = rig_with(demos, until=10**9).algorithm
+        algorithm.load_state(state)
+    assert counts == [4, 0, 4]
+
+
+@pytest.mark.parametrize("method", ["updates", "losses"])
+@pytest.mark.parametrize("cutout", [0, 0.35])
+def test_with_cutout_only_their_actions_are_learned(demos, method, cutout):
+    gradients = []
+    for reward in 0, 1:
+        rig = rig_with(demos, cutout=cutout, pretraining=250)
+        rig.shared.spec.demos["rewards"][:] = reward
+        for loss in filter(None, getattr(rig.algorithm, method)(rig.collect())):
+            loss.backward()
+        gradients.append(rig.role.learner.own.gradients)
+    assert gradients[0].any() and torch.equal(*gradients) == (cutout > 0)
+
+
+def test_cutout_hides_recorded_screens_and_leaves_the_recordings_whole(demos):
+    replay = rig_with(demos, cutout=0.9).algorithm._demos
+    cue = 12 * 12
+    assert np.count_nonzero(np.asarray(replay.draw(200, 1).observations)[:, -1] == 255) < 0.2 * cue * 200
+    assert np.count_nonzero(np.asarray(replay.draw(200, 1).next_observations)[:, -1] == 255) == cue * 200
+
+
+@pytest.mark.parametrize(
+    ("given", "mixture"),
+    [
+        ({"demos": {"path": "demos"}}, "0.92:0.002:0.002:1-0.08:0.5:0.002:200000"),
+        ({"demos": {"path": "demos"}, "exploration": {"mixture": "1:1:0:9"}}, "1:1:0:9"),
+        ({"demos": {"path": "demos", "pretraining": 0}}, "0.92:1:0.002:40k-0.08:0.5:0.002:200k"),
+        ({}, "0.92:1:0.002:40k-0.08:0.5:0.002:200k"),
+    ],
+)
+def test_most_actors_of_a_pretrained_fast_start_at_the_final_epsilon(given, mixture, monkeypatch):
+    monkeypatch.setattr("stampede.training.resolve._can_give_tiles", lambda path: True)
+    layers = [{"env": "pong", **given}]
+    assert resolve(layers, inherited=inherited_settings(resolve(layers))).exploration.mixture == mixture
+
+
+@pytest.mark.parametrize(("temperature", "cutout"), [(0, 0), (0.1, 0), (0.3, 0.35)])
+def test_the_compiled_gradient_equals_that_of_the_loss_and_holds_the_margin(demos, temperature, cutout):
     gradients = []
     for method, weight in ("updates", 2), ("losses", 2), ("updates", 0):
-        rig = rig_with(demos, margin_weight=weight, temperature=temperature)
+        rig = rig_with(demos, margin_weight=weight, temperature=temperature, cutout=cutout)
         for loss in filter(None, getattr(rig.algorithm, method)(rig.collect())):
             loss.backward()
         gradients.append(rig.role.learner.own.gradients)

@@ -18,11 +18,12 @@ from harness import FIXTURES, assert_refused, atari, command, contents
 from hypothesis import given
 from hypothesis import strategies as st
 from minari.data_collector import EpisodeBuffer
-from recordings import collection_game, cued_game, write_collection, write_dataset
+from recordings import collection_game, cued_game, emulated_game, write_collection, write_dataset
 
 import stampede
 from stampede import InputError
 from stampede.demos.dataset import Dataset
+from stampede.demos.games import replayed_frames
 from stampede.demos.inert_pickle import load_arrays
 from stampede.demos.loading import load_demos
 from stampede.envs.task import describe
@@ -153,6 +154,35 @@ def test_import_keeps_rows_and_does_not_shift_labels(capsys):
     assert command("demos", "show", "demos") == 0
     assert "2 games of breakout, 34 steps" in capsys.readouterr().out
     assert_refused(capsys, "already holds", "demos", "import", "source", "--out", "demos")
+
+
+def preset_for(demos):
+    run = stampede.train("breakout", demos=demos, steps=1, settings={"demos.pretraining": 1}, runtime="local")
+    return stampede.load_policy(run).card.preset
+
+
+def test_an_imported_game_is_drawn_again_from_its_emulator_states():
+    images, table = emulated_game()
+    write_collection("source", [(images, table)])
+    stampede.import_demos("source", "demos")
+    dataset = Dataset(Path("demos"))
+    (game,) = dataset
+    again = replayed_frames("breakout", dataset.conditions.atari, game)
+    assert len(np.unique(images, axis=0)) > 50
+    assert np.abs(again[1:].astype(int) - images[1:]).max() <= 1
+    assert preset_for("demos") == "fast"
+
+
+@pytest.mark.parametrize("fault", ["reversed", "noise", "few"])
+def test_states_that_do_not_fit_an_imported_game_are_left_out(fault):
+    images, table = emulated_game()
+    states = table["full_state"]
+    noise = np.random.default_rng(0).integers(256, size=states.shape, dtype=np.uint8)
+    table["full_state"] = {"reversed": states[::-1].copy(), "noise": noise, "few": states[:9]}[fault]
+    write_collection("source", [(images, table)])
+    stampede.import_demos("source", "demos")
+    assert not Dataset(Path("demos")).can_be_replayed
+    assert (np.asarray(demos_for("demos").observations(np.arange(50)))[:, -1] == images[3:53]).all()
 
 
 class Planted:

@@ -48,7 +48,9 @@ class Context:
     random: np.random.Generator
     steps: Callable[[], int]  # of the whole run so far
     record: Callable[[str, float], None]  # adds to a column of metrics.csv
-    pool_growth: float = 1.0  # the gradients that an update takes with this many workers ÷ `optimizer.pool`
+    pool_growth: float = (
+        1.0  # the gradients that an update takes with this many workers ÷ `optimizer.pool`, unless that is 0
+    )
     adopt: Callable[[list[nn.Parameter]], None] = lambda parameters: None  # adds them to the shared weights
     demos: DemoBuffer | None = None
     fresh: Callable[[int], Network] | None = None  # a newly initialised network, from a seed
