@@ -24,6 +24,7 @@ from stampede.viz.labels import read_runs
 
 ROWS = RESULTS / "reproductions.jsonl"
 EVALUATION_GAMES = 50
+_UNHURRIED = 1_000_000  # seconds, so that a busy machine makes the same clone
 
 
 class Reproduction(NamedTuple):
@@ -34,12 +35,21 @@ class Reproduction(NamedTuple):
     protocol: str = "classic"
     settings: tuple[tuple[str, Any], ...] = ()
     seeds: tuple[int, ...] = (1,)
+    from_clone: bool = False  # of the recordings that `--demos` names
+
+    @property
+    def name(self) -> str:
+        return f"{self.preset}-pretrained" if self.from_clone else self.preset
 
     def command(self, seed: int) -> str:
         words = ["stampede", "train", self.game, "--preset", self.preset, "--steps", self.steps, "--seed", str(seed)]
         words += [] if self.until_score is None else ["--until-score", f"{self.until_score:g}"]
         words += [] if self.protocol == "classic" else ["--protocol", self.protocol]
-        return shlex.join(words + [word for key, value in self.settings for word in ("--set", f"{key}={value}")])
+        words += [word for key, value in self.settings for word in ("--set", f"{key}={value}")]
+        if not self.from_clone:
+            return shlex.join(words)
+        cloning = f"stampede pretrain DEMOS --preset {self.preset} --seed {seed} --set seconds={_UNHURRIED} --out CLONE"
+        return f"{cloning} && {shlex.join(words)} --init CLONE"
 
 
 _THREE_SEEDS = 1, 2, 3
@@ -50,6 +60,7 @@ _PLANS = [
     *(Reproduction(preset, *_BOXING) for preset in ("a3c", "a3c-adam", "ga3c")),
     Reproduction("async-q", *_BOXING, settings=(("algorithm.n_step", "true"),)),
     *(Reproduction(preset, "pong", "12M", -5) for preset in ("a3c-tb", "ga3c-shuffled", "reinforce-pong")),
+    Reproduction("a3c-tb", "pong", "3M", -5, from_clone=True),  # it should need half of the steps
     # No target score: one lucky game of Breakout lifts the mean of ten past any modest one.
     *(Reproduction(preset, "breakout", "3M", settings=_WITH_FIRE) for preset in ("ppo", "a2c", "impala")),
     Reproduction("dqn-nips", "breakout", "2.5M"),
@@ -58,10 +69,18 @@ _PLANS = [
         for preset in ("async-ppo", "async-ppo-sil", "async-ppo-lider")
     ),
 ]
-REPRODUCTIONS = {plan.preset: plan for plan in _PLANS}
+REPRODUCTIONS = {plan.name: plan for plan in _PLANS}
 
 
-def _train(plan: Reproduction, seed: int, out: Path) -> bool:
+def _clone(plan: Reproduction, seed: int, demos: Path | None, file: Path) -> Path:
+    if not file.exists():
+        if demos is None:
+            raise InputError(f"{plan.name} needs --demos, a dataset of {plan.game}.")
+        stampede.pretrain(demos, file, preset=plan.preset, seed=seed, settings={"seconds": _UNHURRIED})
+    return file
+
+
+def _train(plan: Reproduction, seed: int, out: Path, demos: Path | None) -> bool:
     """Start or resume a run. Say whether it has come to its end."""
     check_ray_stays_here(plan.preset, dict(plan.settings))
     budget = {"steps": plan.steps, "until_score": plan.until_score}
@@ -70,7 +89,8 @@ def _train(plan: Reproduction, seed: int, out: Path) -> bool:
             run = stampede.resume(out)
         else:
             options = {"preset": plan.preset, "protocol": plan.protocol, "settings": dict(plan.settings)}
-            run = stampede.train(plan.game, seed=seed, out=out, **options, **budget)
+            init = _clone(plan, seed, demos, out.with_suffix(".safetensors")) if plan.from_clone else None
+            run = stampede.train(plan.game, seed=seed, out=out, init=init, **options, **budget)
     except BudgetSpentError:
         return True
     return run.stopped_by != "signal"
@@ -104,12 +124,12 @@ def _record(row: dict[str, Any], file: Path) -> None:
         file.write_text("".join(json.dumps(rows[key]) + "\n" for key in sorted(rows)), encoding="utf-8")
 
 
-def reproduce(name: str, plan: Reproduction, runs: Path, results: Path) -> None:
+def reproduce(name: str, plan: Reproduction, runs: Path, results: Path, demos: Path | None = None) -> None:
     runs.mkdir(parents=True, exist_ok=True)
     for seed in plan.seeds:
         out = runs / f"{name}-{seed}"
         origin = _origin(runs / f"{out.name}.json")
-        if not _train(plan, seed, out):
+        if not _train(plan, seed, out, demos):
             raise SystemExit(f"{out.name} was interrupted. The same command goes on with it.")
         row = {"name": name, "seed": seed, "game": plan.game, "preset": plan.preset}
         row["command"] = plan.command(seed)
@@ -122,10 +142,12 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs/reproductions"), help="default: %(default)s")
     parser.add_argument("--results", type=Path, default=ROWS, help="a row of JSON for each run")
     parser.add_argument("--seeds", type=int, nargs="+", help="default: the plan's")
+    parser.add_argument("--demos", type=Path, help="the dataset to clone, for a pretrained run")
     options = parser.parse_args()
     for name in options.names:
         plan = REPRODUCTIONS[name]
-        reproduce(name, plan._replace(seeds=tuple(options.seeds or plan.seeds)), options.runs, options.results)
+        plan = plan._replace(seeds=tuple(options.seeds or plan.seeds))
+        reproduce(name, plan, options.runs, options.results, options.demos)
 
 
 if __name__ == "__main__":
