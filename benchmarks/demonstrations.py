@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import sqlite3
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -29,7 +30,8 @@ def _imported(source: Path, runs: Path) -> Path:
         address = f"{(source / 'demo.db').resolve().as_uri()}?immutable=1"
         with contextlib.closing(sqlite3.connect(address, uri=True)) as index:
             listed = index.execute("SELECT memory_size, total_reward FROM demo_samples").fetchall()
-        if sorted(listed) != sorted((game["rows"], game["score"]) for game in summary["games"]):
+        kept = Counter((game["rows"], game["score"]) for game in summary["games"])
+        if kept - Counter(listed) or kept.total() + len(summary["skipped"]) != len(listed):
             raise InputError(f"The rows and scores in '{demos}' differ from those in demo.db.")
     return demos
 
