@@ -13,22 +13,21 @@ def scaling(
     runs: Path,
     games: Sequence[str] = ("qbert",),
     workers: Sequence[int] = (1, 2, 4, 8, 16),
-    steps: str = "1M",
+    seconds: float = 25,
     seed: int = 0,
     settings: Sequence[str] = (),
 ) -> Rows:
-    """`fast` for the same steps with more and more workers, beside bare ale-py in as many processes."""
+    """`fast` for the same time with more and more workers, beside bare ale-py in as many processes."""
     for game in games:
         train(game, "fast", "--steps", 1, "--workers", 1)  # compiles the kernels
         for count in workers:
-            flags = "--steps", steps, "--workers", count, "--seed", seed, "--protocol", "dopamine"
+            flags = "--seconds", seconds, "--workers", count, "--seed", seed, "--protocol", "dopamine"
             run = train(game, "fast", *flags, settings=settings, out=runs / f"{game}-{count}")
             yield {
                 "game": game,
                 "workers": count,
                 "steps_per_second": run["steps_per_second"],
                 "bare_steps_per_second": bare_speed("pong", 1, count),
-                "seconds": run["wall"],
                 "gigabytes": run["memory"] / 1e9,
                 "score": stampede("eval", run["run"], "--games", 30, "--seed", seed)["mean"],
             }
