@@ -54,7 +54,7 @@ class Reproduction(NamedTuple):
 
 _THREE_SEEDS = 1, 2, 3
 _WITH_FIRE = (("atari.fire_reset", "true"),)  # as in the published curves
-_BOXING = "boxing", "15M", 30  # a person scores 12.1
+_BOXING = "boxing", "15M", 20  # a person scores 12.1
 # One plan for each preset as it ships, so a setting here may only pick its paper's variant or rules of play.
 _PLANS = [
     *(Reproduction(preset, *_BOXING) for preset in ("a3c", "a3c-adam", "ga3c")),
