@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from stampede.config.network import Network as NetworkSettings
 from stampede.frames import FrameFormat, Frames
+from stampede.kernels import tile_backward, tile_forward
 from stampede.kernels import tile_network as kernels
 from stampede.kernels.blocks import block_lanes
 from stampede.kernels.compiler import Settled
@@ -223,10 +224,10 @@ class TilePath(KernelPath):
         self._first = _aligned(COLOURS * first.by_place.numel())
         self._dense = _aligned(*dense.weight.shape) if dense else _WITHOUT_DENSE["dense"]
         self._prepared: kernels.Prepared | None = None
-        self._prepare = Settled(kernels.prepare)
-        self._count_active = Settled(kernels.count_active)
-        self._forward = Settled(kernels.forward)
-        self._backward = Settled(kernels.backward)
+        self._prepare = Settled(tile_forward.prepare)
+        self._count_active = Settled(tile_forward.count_active)
+        self._forward = Settled(tile_forward.forward)
+        self._backward = Settled(tile_backward.backward)
 
     def forget_weights(self) -> None:
         self._prepared = None
