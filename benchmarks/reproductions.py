@@ -54,11 +54,11 @@ class Reproduction(NamedTuple):
 
 _THREE_SEEDS = 1, 2, 3
 _WITH_FIRE = (("atari.fire_reset", "true"),)  # as in the published curves
-_BOXING = "boxing", "15M", 20  # a person scores 12.1
+_TO_A_PERSONS = "pong", "15M", 16  # a person scores 14.6
 # One plan for each preset as it ships, so a setting here may only pick its paper's variant or rules of play.
 _PLANS = [
-    *(Reproduction(preset, *_BOXING) for preset in ("a3c", "a3c-adam", "ga3c")),
-    Reproduction("async-q", *_BOXING, settings=(("algorithm.n_step", "true"),)),
+    *(Reproduction(preset, *_TO_A_PERSONS) for preset in ("a3c", "a3c-adam", "ga3c")),
+    Reproduction("async-q", *_TO_A_PERSONS, settings=(("algorithm.n_step", "true"),)),
     *(Reproduction(preset, "pong", "12M", -5) for preset in ("a3c-tb", "ga3c-shuffled", "reinforce-pong")),
     Reproduction("a3c-tb", "pong", "3M", -5, from_clone=True),  # it should need half of the steps
     # No target score: one lucky game of Breakout lifts the mean of ten past any modest one.
