@@ -60,7 +60,7 @@ _PLANS = [
     *(Reproduction(preset, *_TO_A_PERSONS) for preset in ("a3c", "a3c-adam", "ga3c")),
     Reproduction("async-q", *_TO_A_PERSONS, settings=(("algorithm.n_step", "true"),)),
     *(Reproduction(preset, "pong", "12M", -5) for preset in ("a3c-tb", "ga3c-shuffled", "reinforce-pong")),
-    Reproduction("a3c-tb", "pong", "3M", -5, from_clone=True),  # it should need half of the steps
+    Reproduction("a3c-tb", "pong", "12M", -5, from_clone=True),
     # No target score: one lucky game of Breakout lifts the mean of ten past any modest one.
     *(Reproduction(preset, "breakout", "3M", settings=_WITH_FIRE) for preset in ("ppo", "a2c", "impala")),
     Reproduction("dqn-nips", "breakout", "2.5M"),

@@ -16,7 +16,7 @@ from stampede import InputError
 from stampede.algorithms.adviser import psi
 from stampede.algorithms.demonstration import Demonstrator, demonstration_chance
 from stampede.config.atari import Atari
-from stampede.config.guidance import Advising, Cloning, Demonstrating
+from stampede.config.guidance import Advising, Cloning, Demonstrating, Transfer
 from stampede.config.network import Network
 from stampede.config.schema import Optimizer
 from stampede.demos.cloning import Accuracy, Cloner, Decoder, Sampler, accuracy, hold_out
@@ -24,6 +24,7 @@ from stampede.demos.keys import hold_keys
 from stampede.demos.loading import demo_buffer
 from stampede.frames import FrameFormat
 from stampede.networks.spec import NetworkSpec
+from stampede.networks.transfer import copy_layers
 from stampede.ops.cutout import cut_out
 from stampede.ops.returns import Bellman
 from stampede.storage.policy import save_policy
@@ -204,10 +205,17 @@ def test_transfer_depth(clone, depth, copied):
     )
     rig.role.learner.pull()
     given = dict(stampede.load_policy(clone).network.named_parameters())
-    for name in "scores.weight", "scores.bias":
-        given[name] = given[name] / given[name].abs().max()
     same = [torch.equal(parameter, given[name]) for name, parameter in rig.network.named_parameters()]
     assert same[:7] == ([True] * copied + [False] * 8)[:7]
+
+
+@pytest.mark.parametrize(("largest", "expected"), [(0.15, 0.15), (4.0, 1.0)])
+def test_a_clones_policy_is_never_made_more_certain(clone, largest, expected):
+    source, network = (stampede.load_policy(clone).network for _ in range(2))
+    for parameter in source.scores.parameters():
+        parameter.data *= largest / parameter.abs().max().item()
+    copy_layers(source, network, Transfer(), is_clone=True)
+    assert [each.abs().max().item() for each in network.scores.parameters()] == pytest.approx([expected] * 2)
 
 
 @pytest.mark.slow

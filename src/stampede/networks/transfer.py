@@ -20,7 +20,10 @@ def layers_up_to(network: Network, depth: str) -> nn.Module:
 
 
 def copy_layers(source: Network, network: Network, settings: Transfer, is_clone: bool) -> None:
-    """A clone's policy head is divided by its largest magnitudes, as de la Cruz et al. (2019) do."""
+    """A clone's policy head is scaled down to magnitudes of at most 1, so that it explores (de la Cruz et al. 2019).
+
+    It is never scaled up: a policy that is certain of every action has no gradient.
+    """
     given, wanted = (dict(layers_up_to(each, settings.depth).named_parameters()) for each in (source, network))
     for name in sorted(given.keys() | wanted.keys()):
         shapes = [tuple(each[name].shape) if name in each else "absent" for each in (given, wanted)]
@@ -36,4 +39,4 @@ def copy_layers(source: Network, network: Network, settings: Transfer, is_clone:
             parameter.copy_(given[name])
         if settings.depth == "all" and is_clone and network.head == "policy" and network.log_deviations is None:
             for parameter in network.scores.parameters():
-                parameter.div_(parameter.abs().max().item() or 1)
+                parameter.div_(max(parameter.abs().max().item(), 1))
