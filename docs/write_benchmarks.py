@@ -3,9 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 PAGE = Path(__file__).with_name("benchmarks.md")
@@ -19,6 +19,18 @@ PRESET = "Preset", "preset", "code"
 SEED = "Seed", "seed", "d"
 SECONDS = "Seconds", "seconds", ".0f"
 STEP_TIMES = [GAME, ("µs a step", "ours", ".0f"), ("ale-py's", "ale", ".0f"), ("Ratio", "ratio", ".1f")]
+CLONE_SCORES = [
+    ("`classic`, greedy", "classic_greedy", ",.0f"),
+    ("`classic`, sampling", "classic_sample", ",.0f"),
+    ("`dopamine`, greedy", "dopamine_greedy", ",.0f"),
+    ("`dopamine`, sampling", "dopamine_sample", ",.0f"),
+]
+WITH_AND_WITHOUT = [
+    ("Throughout, without", "without"),
+    ("With", "with"),
+    ("Last fifth, without", "last_without"),
+    ("With", "last_with"),
+]
 
 TABLES: dict[str, list[Column]] = {
     "headline": [
@@ -76,21 +88,15 @@ TABLES: dict[str, list[Column]] = {
         ("Staleness", "staleness", ".1f"),
         ("Bytes sent a step", "bytes_per_step", "k"),
     ],
-    "clone-recipes": [
-        ("Recipe", "recipe", "code"),
-        ("`classic`, greedy", "classic_greedy", ",.0f"),
-        ("`classic`, sampling", "classic_sample", ",.0f"),
-        ("`dopamine`, greedy", "dopamine_greedy", ",.0f"),
-        ("`dopamine`, sampling", "dopamine_sample", ",.0f"),
-    ],
-    "replayed-demos": [
-        ("Recordings", "method", "text"),
-        SEED,
-        ("First half", "first_half", ",.0f"),
-        ("Last fifth", "last_fifth", ",.0f"),
-    ],
+    "clone-recipes": [("Recipe", "recipe", "code"), *CLONE_SCORES],
+    "clone-fast": [SEED, *CLONE_SCORES],
+    "replayed-demos-ms-pacman": [SEED, *((*column, ",.0f") for column in WITH_AND_WITHOUT)],
+    "replayed-demos-pong": [SEED, *((*column, ".1f") for column in WITH_AND_WITHOUT)],
 }
-WITH_MEDIANS = {"pong"}
+LAST_LINES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
+    "pong": ("Median", median),
+    **dict.fromkeys(("replayed-demos-ms-pacman", "replayed-demos-pong"), ("Mean", fmean)),
+}
 
 
 def cell(value: Any, style: str) -> str:
@@ -126,10 +132,11 @@ def table(name: str, result: dict[str, Any]) -> str:
     columns = TABLES[name]
     rows = _shown(name, result["rows"])
     lines = [[cell(row[key], style) if key in row else "" for _, key, style in columns] for row in rows]
-    if name in WITH_MEDIANS:
+    if name in LAST_LINES:
+        label, summary = LAST_LINES[name]
         # A run that never reached the score has no cost, and counts as the worst.
-        medians = {key: median(math.inf if row[key] is None else row[key] for row in rows) for _, key, _ in columns}
-        lines.append(["Median", *(cell(medians[key], style) for _, key, style in columns[1:])])
+        values = {key: [math.inf if row[key] is None else row[key] for row in rows] for _, key, _ in columns}
+        lines.append([label, *(cell(summary(values[key]), style) for _, key, style in columns[1:])])
     text = markdown([heading for heading, _, _ in columns], lines)
     return f"{text}\n*{result['machine']}; commit {result['commit']}.* `{result['command']}`\n"
 

@@ -54,7 +54,7 @@ def _line(preset: str, seeds: list[Row]) -> list[str]:
 
 
 def results() -> str:
-    runs = rows_by("preset")
+    runs = rows_by("name")
     lines = sorted((_line(*each) for each in runs.items()), key=lambda line: line[1])
     untried = [name for name in preset_names() if name not in runs and not _NOT_A_PAPERS.search(name)]
     lines += [[cell(name, "code"), _ELSEWHERE.get(name, "not run")] for name in sorted(untried)]
@@ -71,7 +71,7 @@ def page() -> str:
 def write_figure(game: str, rows: list[Row]) -> None:
     methods = defaultdict(list)
     for row in rows:
-        methods[row["preset"]].append(History(game, row["protocol"], Curve(*np.array(row["curve"]).T)))
+        methods[row["name"]].append(History(game, row["protocol"], Curve(*np.array(row["curve"]).T)))
     agents = [_AGENTS.get(preset, _YARDSTICK) for preset in methods]
     labelled = {published.label(agent): agent for agent in agents}
     draw(methods, labelled, "steps", Target(PAGE.parent / _figure(game), "png"))
