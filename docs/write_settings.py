@@ -66,7 +66,7 @@ def table(title: str, section: type[Section]) -> str:
             inner.append(table(f"`{name}`", kinds[0]))
             continue
         default = "" if field.is_required() or field.default is None else f"`{json.dumps(field.default, default=str)}`"
-        meaning = (field.description or "").replace("|", "\\|")
+        meaning = " ".join((field.description or "").split()).replace("|", "\\|")
         if get_origin(field.annotation) is Literal:
             meaning += f" One of {', '.join(f'`{choice}`' for choice in get_args(field.annotation))}."
         if any(isinstance(mark, Within) for mark in field.metadata):
