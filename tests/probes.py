@@ -43,6 +43,22 @@ class Delayed(Probe):
         return self.observe(), float(2 * right - 1) * (time == 2), time == 2, False, {}
 
 
+class Lottery(Probe):
+    """Each step pays 0.1, and one in a hundred ends the episode. Observations are noise, and actions change nothing."""
+
+    observation_space = spaces.Box(0, 1, (8,))
+    action_space = spaces.Discrete(4)
+
+    def start(self):
+        return [0]
+
+    def observe(self):
+        return self.np_random.random(8, np.float32)
+
+    def step(self, action):
+        return self.observe(), 0.1, bool(self.np_random.random() < 0.01), False, {}
+
+
 class Prompt(Delayed):
     """The reward comes at once. Returns that are standardised within an episode can credit nothing later."""
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from harness import Rig, atari, rows, solves, train
-from probes import Counting, Delayed, KeyDoor
+from probes import Counting, Delayed, KeyDoor, Lottery
 from recipes import on_runtime
 
 import stampede
@@ -236,7 +236,8 @@ def test_a_long_rollout_makes_one_update_on_all_its_steps(monkeypatch):
 
 
 def test_the_refresher_keeps_to_its_share_of_the_budget():
-    run = train(Delayed, "async-ppo-lider", {"rollout": 16, "refresher.share": 0.25}, runtime="local", steps=2000)
+    settings = {"rollout": 16, "imitation.every": 256, "refresher.share": 0.25}
+    run = train(Delayed, "async-ppo-lider", settings, runtime="local", steps=2000)
     last = rows(run.path / "metrics.csv")[-1]
     assert int(last["refresh_step_count"]) == pytest.approx(run.steps / 4, abs=3)
     assert float(last["useful_from_d"]) + float(last["useful_from_r"]) == pytest.approx(1)
@@ -314,3 +315,11 @@ def test_self_imitation_and_the_refresher_learn_on_their_own(runtime):
     settings = on_runtime(runtime, settings)
     run = train(Delayed, "async-ppo-lider", settings, runtime=runtime, workers=1 + (runtime != "local"), steps=4000)
     assert solves(run, Delayed)
+
+
+@pytest.mark.slow
+def test_imitating_lucky_episodes_leaves_ppos_values_true():
+    """The luckiest episodes return 10, and imitation that outweighs PPO takes the value there."""
+    run = train(Lottery, "async-ppo-lider", runtime="local", steps=60_000)
+    values = stampede.load_policy(run).network.predict(np.random.default_rng(0).random((200, 8), np.float32))[1]
+    assert values.mean() == pytest.approx(0.1 / (1 - 0.99 * 0.99), abs=1.5)
