@@ -8,6 +8,9 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
+from stampede.bench.atari import GameScore, SuiteScore
+from stampede.evaluation.scores import human_normalised
+
 PAGE = Path(__file__).with_name("benchmarks.md")
 RESULTS = PAGE.parents[1] / "benchmarks" / "results"
 _BLOCK = re.compile(r"<!-- table: (\S+) -->\n.*?<!-- end -->", re.DOTALL)
@@ -19,6 +22,15 @@ PRESET = "Preset", "preset", "code"
 SEED = "Seed", "seed", "d"
 SECONDS = "Seconds", "seconds", ".0f"
 STEP_TIMES = [GAME, ("µs a step", "ours", ".0f"), ("ale-py's", "ale", ".0f"), ("Ratio", "ratio", ".1f")]
+SUITE_SCORES = [
+    GAME,
+    ("Steps", "steps", "k"),
+    SECONDS,
+    ("Score", "score", ",.0f"),
+    ("Of human", "human_normalised", "z.0%"),
+    ("DQN, 50M steps", "DQN", ",.0f"),
+    ("Rainbow, 50M steps", "Rainbow", ",.0f"),
+]
 CLONE_SCORES = [
     ("`classic`, greedy", "classic_greedy", ",.0f"),
     ("`classic`, sampling", "classic_sample", ",.0f"),
@@ -33,15 +45,8 @@ WITH_AND_WITHOUT = [
 ]
 
 TABLES: dict[str, list[Column]] = {
-    "headline": [
-        GAME,
-        ("Steps", "steps", "k"),
-        SECONDS,
-        ("Score", "score", ",.0f"),
-        ("Of human", "human_normalised", ".0%"),
-        ("DQN, 50M steps", "DQN", ",.0f"),
-        ("Rainbow, 50M steps", "Rainbow", ",.0f"),
-    ],
+    "headline": SUITE_SCORES,
+    "atari-3": SUITE_SCORES,
     "pong": [
         SEED,
         ("Steps", "steps", ",.0f"),
@@ -128,6 +133,18 @@ def _shown(name: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return rows
 
 
+def _against_human(rows: list[dict[str, Any]]) -> str:
+    """What `bench atari` prints at its end, for each agent on the games where it has a score."""
+    lines = []
+    for agent, key in {"`fast`": "score", "DQN, 50M steps": "DQN", "Rainbow, 50M steps": "Rainbow"}.items():
+        scores = {row["game"]: row[key] for row in rows if row.get(key) is not None}
+        games = [GameScore(game, 0, 0, score, human_normalised(game, score)) for game, score in scores.items()]
+        suite = SuiteScore("", agent, "", len(games), games, {})
+        measures = [cell(suite.measures[name], ".0%") for name in ("median", "IQM", "median outside atari-12")]
+        lines.append([agent, *measures, f"{suite.above_human} of {len(games)}"])
+    return markdown(["Agent", "Median", "IQM", "Median outside `atari-12`", "Games above human"], lines)
+
+
 def table(name: str, result: dict[str, Any]) -> str:
     columns = TABLES[name]
     rows = _shown(name, result["rows"])
@@ -138,6 +155,8 @@ def table(name: str, result: dict[str, Any]) -> str:
         values = {key: [math.inf if row[key] is None else row[key] for row in rows] for _, key, _ in columns}
         lines.append([label, *(cell(summary(values[key]), style) for _, key, style in columns[1:])])
     text = markdown([heading for heading, _, _ in columns], lines)
+    if name == "headline":
+        text = f"{_against_human(rows)}\n<details><summary>Every game</summary>\n\n{text}\n</details>\n"
     return f"{text}\n*{result['machine']}; commit {result['commit']}.* `{result['command']}`\n"
 
 
