@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from stampede.bench.atari import GameScore, SuiteScore
 from stampede.evaluation.scores import human_normalised
+from stampede.evaluation.suites import games_above_human, summary_measures
 
 PAGE = Path(__file__).with_name("benchmarks.md")
 RESULTS = PAGE.parents[1] / "benchmarks" / "results"
@@ -137,11 +137,10 @@ def _against_human(rows: list[dict[str, Any]]) -> str:
     """What `bench atari` prints at its end, for each agent on the games where it has a score."""
     lines = []
     for agent, key in {"`fast`": "score", "DQN, 50M steps": "DQN", "Rainbow, 50M steps": "Rainbow"}.items():
-        scores = {row["game"]: row[key] for row in rows if row.get(key) is not None}
-        games = [GameScore(game, 0, 0, score, human_normalised(game, score)) for game, score in scores.items()]
-        suite = SuiteScore("", agent, "", len(games), games, {})
-        measures = [cell(suite.measures[name], ".0%") for name in ("median", "IQM", "median outside atari-12")]
-        lines.append([agent, *measures, f"{suite.above_human} of {len(games)}"])
+        scores = {row["game"]: human_normalised(row["game"], row[key]) for row in rows if row.get(key) is not None}
+        measures = summary_measures(scores)
+        shown = [cell(measures[name], ".0%") for name in ("median", "IQM", "median outside atari-12")]
+        lines.append([agent, *shown, f"{games_above_human(scores)} of {len(scores)}"])
     return markdown(["Agent", "Median", "IQM", "Median outside `atari-12`", "Games above human"], lines)
 
 

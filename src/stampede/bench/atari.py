@@ -13,7 +13,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tomli_w
 from pydantic import Field
 
@@ -21,10 +20,10 @@ from stampede.bench.yardstick import STEPS_IN_A_REFERENCE_MINUTE, bare_speed
 from stampede.config.base import Integer, Positive, Section
 from stampede.config.layers import BUDGET, canonical_name
 from stampede.config.tables import tidy
-from stampede.evaluation import published, statistics
+from stampede.evaluation import published
 from stampede.evaluation.api import evaluate
 from stampede.evaluation.scores import human_normalised, random_and_human
-from stampede.evaluation.suites import SUITES, TUNING_SUITE, WEIGHTS, suite_score
+from stampede.evaluation.suites import games_above_human, summary_measures
 from stampede.storage.checkpoints import Checkpoints
 from stampede.studies.design import Design
 from stampede.studies.folder import StudyFolder
@@ -79,22 +78,11 @@ class SuiteScore:
     @property
     def measures(self) -> dict[str, float]:
         """Human-normalised, over the games that are done."""
-        strata = {game: np.array([score]) for game, score in self.by_game.items()}
-        if not strata:
-            return {}
-        everything = list(strata.values())
-        measures = {"median": statistics.median(everything), "IQM": statistics.interquartile_mean(everything)}
-        untuned = [strata[game] for game in strata if game not in SUITES[TUNING_SUITE]]
-        if 0 < len(untuned) < len(strata):
-            measures[f"median outside {TUNING_SUITE}"] = statistics.median(untuned)
-        for suite, games in WEIGHTS.items():
-            if games.keys() <= strata.keys():
-                measures[suite] = suite_score(suite, [strata[game] for game in games])
-        return {name: float(value) for name, value in measures.items()}
+        return summary_measures(self.by_game)
 
     @property
     def above_human(self) -> int:
-        return sum(score > 1 for score in self.by_game.values())
+        return games_above_human(self.by_game)
 
     def as_dict(self) -> dict[str, Any]:
         return {**asdict(self), "measures": self.measures, "above_human": self.above_human}

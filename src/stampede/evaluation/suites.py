@@ -1,9 +1,10 @@
 """Named sets of games, and the one score that stands for each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from stampede.evaluation import statistics
 from stampede.evaluation.scores import random_and_human
 
 TUNING_SUITE = "atari-12"  # the games on which the default preset was tuned
@@ -47,3 +48,23 @@ def suite_score(suite: str, strata: Sequence[np.ndarray]) -> np.ndarray:
         return np.median(means, -1)
     logarithms = np.log10(1 + np.maximum(100 * means, 0))
     return (10 ** (logarithms @ list(WEIGHTS[suite].values())) - 1) / 100
+
+
+def summary_measures(by_game: Mapping[str, float]) -> dict[str, float]:
+    """The median, the IQM and each whole suite's score, from one human-normalised score a game."""
+    strata = {game: np.array([score]) for game, score in by_game.items()}
+    if not strata:
+        return {}
+    everything = list(strata.values())
+    measures = {"median": statistics.median(everything), "IQM": statistics.interquartile_mean(everything)}
+    untuned = [strata[game] for game in strata if game not in SUITES[TUNING_SUITE]]
+    if 0 < len(untuned) < len(strata):
+        measures[f"median outside {TUNING_SUITE}"] = statistics.median(untuned)
+    for suite, games in WEIGHTS.items():
+        if games.keys() <= strata.keys():
+            measures[suite] = suite_score(suite, [strata[game] for game in games])
+    return {name: float(value) for name, value in measures.items()}
+
+
+def games_above_human(by_game: Mapping[str, float]) -> int:
+    return sum(score > 1 for score in by_game.values())
