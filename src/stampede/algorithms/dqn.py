@@ -19,14 +19,14 @@ from stampede.algorithms.base import Algorithm, Context, reduce
 from stampede.algorithms.checks import checked_array, checked_loss
 from stampede.algorithms.dqfd import DemoReplay
 from stampede.algorithms.dqn_settings import DQNSettings
+from stampede.algorithms.reward_units import RewardUnits
 from stampede.algorithms.rollout import Rollout
 from stampede.config.schedule import value_at
 from stampede.config.schema import Config
 from stampede.kernels.losses import temporal_difference
 from stampede.ops.losses import huber, quantile_huber, squared_error
-from stampede.ops.returns import lambda_returns, root_rewards
+from stampede.ops.returns import lambda_returns
 from stampede.ops.shifts import random_shift
-from stampede.ops.standardizer import Standardizer
 from stampede.replay.buffer import Batch
 from stampede.replay.demos import mixed
 from stampede.util.errors import ShapeError, TrainingError
@@ -96,7 +96,7 @@ class DQN(Algorithm):
         self._has_own_priorities = self._overrides(DQN, "priorities")
         finish = self.bellman.rewards if self._has_bonus else np.asarray
         self._demos = None if context.demos is None else DemoReplay(context.demos, context, finish)
-        self._standardizer = Standardizer(len(self.replay.spans)) if settings.standardize_values else None
+        self._reward_units = RewardUnits(self.replay, not self._has_bonus, settings.standardize_values)
 
     @property
     def _batch(self) -> int:
@@ -175,15 +175,13 @@ class DQN(Algorithm):
         )
 
     def _store(self, rollout: Rollout) -> int:
-        rewards = rollout.rewards
+        stored = rollout.rewards
         if self._has_bonus:
-            rewards = checked_array(self.rewards(rollout), "rewards(rollout)", rewards.shape)
-        self.replay.note_rewards(rollout.actors[0], rewards)
-        if self._standardizer:
-            self._standardizer.observe(rollout.actors[0], self._shaped(rewards), self.bellman.discounts(rollout.ended))
+            stored = checked_array(self.rewards(rollout), "rewards(rollout)", stored.shape)
+        rewards = self._reward_units.observe(rollout, stored, self.bellman)
         uses_errors = self.settings.actor_priorities and not self._has_own_priorities
         self.replay.add(
-            rollout.actors[0], rollout.frames, rollout.firsts, rollout.actions, rewards, rollout.terminated,
+            rollout.actors[0], rollout.frames, rollout.firsts, rollout.actions, stored, rollout.terminated,
             rollout.truncated, rollout.final_frames, self._actors_errors(rollout, rewards) if uses_errors else None,
         )  # fmt: skip
         if not (self.settings.update_every and self._is_warm()):
@@ -198,7 +196,7 @@ class DQN(Algorithm):
         errors = np.full(rewards.shape, np.inf)
         if len(errors) > 1:
             discounts = bellman.discounts(rollout.terminated[:-1])
-            rewards = self._standardized(self._shaped(rewards[:-1]), discounts)
+            rewards = self._reward_units.standardized(rewards[:-1], discounts)
             following = bellman.expand(rollout.values[1:])
             returns = lambda_returns(rewards, discounts, rollout.ended[:-1], following, 1 - 1 / self.settings.n_step)
             sizes = np.abs(bellman.squash(returns) - rollout.values[:-1])
@@ -214,18 +212,12 @@ class DQN(Algorithm):
     def _is_warm(self) -> bool:
         return self.replay.added > self.context.config.warmup
 
-    def _shaped(self, stored: np.ndarray) -> np.ndarray:
-        rewards = stored if self._has_bonus else self.bellman.rewards(stored)
-        return root_rewards(rewards, self.replay.smallest_reward) if self.bellman.transform == "root" else rewards
-
-    def _standardized(self, rewards: np.ndarray, discounts: np.ndarray) -> np.ndarray:
-        return self._standardizer(rewards, discounts) if self._standardizer else rewards
-
     def n_step(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Each transition's discounted sum of rewards, and the discount of what follows them."""
-        sums = self._shaped(batch.rewards) @ self.bellman.gamma ** np.arange(batch.rewards.shape[1])
+        rewards = self._reward_units.transformed(batch.rewards, self.bellman)
+        sums = rewards @ self.bellman.gamma ** np.arange(batch.rewards.shape[1])
         discounts = self.bellman.discounts(batch.terminated) ** batch.lengths
-        return self._standardized(sums, discounts), discounts
+        return self._reward_units.standardized(sums, discounts), discounts
 
     def targets(self, batch: Batch) -> np.ndarray:
         """y for each transition, before any action gap: [batch], or [batch, quantile] if the network has quantiles."""
@@ -343,13 +335,11 @@ class DQN(Algorithm):
         self.replay.prioritise(batch, priorities)
 
     def state(self) -> dict[str, Any]:
-        statistics = {"returns": self._standardizer.get_state()} if self._standardizer else {}
         demos = {"demos": self._demos.get_state()} if self._demos else {}
-        return {"unspent_steps": self._unspent_steps, **statistics, **demos}
+        return {"unspent_steps": self._unspent_steps, **self._reward_units.get_state(), **demos}
 
     def load_state(self, state: dict[str, Any]) -> None:
         self._unspent_steps = state["unspent_steps"]
-        if self._standardizer:
-            self._standardizer.set_state(state["returns"])
+        self._reward_units.set_state(state)
         if self._demos and "demos" in state:  # an older checkpoint starts the average afresh
             self._demos.set_state(state["demos"])
