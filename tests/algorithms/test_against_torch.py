@@ -177,7 +177,7 @@ def test_the_same_rollouts_move_every_layer_alike(preset, settings, transcriptio
 
 
 def test_the_same_past_steps_move_every_layer_alike(monkeypatch):
-    rig = Rig("freeway", "a3c-tb-sil", ONE_ACTOR | {"rollout": 128})
+    rig = Rig("freeway", "a3c-tb-sil", ONE_ACTOR | {"rollout": 128, "network.input": "raw"})
     rollout = rig.collect()
     rollout.rewards[60] = 1
     rollout.terminated[-1] = True
