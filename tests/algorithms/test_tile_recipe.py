@@ -16,7 +16,7 @@ from stampede.config.schedule import Schedule
 from stampede.config.schema import Replay
 from stampede.config.tables import tidy
 from stampede.evaluation.saliency import grad_cam
-from stampede.ops.actions import Explorer
+from stampede.ops.actions import Explorer, paced_steps
 from stampede.optim.parameters import pool_size
 from stampede.replay.buffer import frame_allowance
 from stampede.training.resolve import inherited_settings, resolve
@@ -58,6 +58,30 @@ def test_only_the_actors_with_the_lowest_values_leave_the_greedy_action():
     rollout = Rig(Delayed, "fast", settings).collect()
     explored = rollout.log_probabilities < 0
     assert (explored == np.eye(5)[rollout.values.argmin(1)]).all()
+
+
+@pytest.mark.parametrize(("rewards", "paced"), [(0, 5000), (4, 5000), (20, 20_000), (60, 50_000)])
+def test_schedules_move_by_the_rewards_but_no_faster_than_the_steps_nor_ten_times_slower(rewards, paced):
+    assert paced_steps(50_000, rewards, 1000) == paced
+
+
+@pytest.mark.parametrize(("steps_per_reward", "epsilon"), [(0, 0.2), (1, 0.92), (100, 0.8)])
+def test_epsilon_waits_for_rewards(steps_per_reward, epsilon):
+    """Of 800 steps, a tenth count, or 100 for each of two rewards."""
+    settings = {"exploration.mixture": "1:1:0:1000", "exploration.steps_per_reward": steps_per_reward}
+    rig = Rig("pong", "fast", {**settings, "actors": 2, "min_actors_per_worker": 0, "rollout": 4, "replay.warmup": 0})
+    rig.counters.add_steps(800)
+    if steps_per_reward:
+        rig.counters.metrics.record("reward_count", 2)
+    rig.collect()
+    assert rig.counters.metrics.means()["epsilon"] == pytest.approx(epsilon)
+
+
+def test_fast_counts_penalties_as_rewards_too():
+    rig = Rig("pong", "fast", {"actors": 2, "min_actors_per_worker": 0, "rollout": 150})
+    rewards = rig.collect().rewards
+    assert (rewards < 0).any()
+    assert rig.counters.metrics.counts()["reward_count"] == np.abs(rewards).sum()
 
 
 def test_rewards_count_by_the_root_of_their_ratio_to_the_smallest():

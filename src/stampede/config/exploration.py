@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from stampede.config.base import Integer, Section, Share
+from stampede.config.base import Integer, Section, Share, Whole
 from stampede.config.schedule import Leg, Schedule
 
 
@@ -48,6 +48,8 @@ class Exploration(Section):
     """Schedules for ε, the chance of a uniform action: `probability:initial:final:steps`, joined by `-`."""
     redraw: bool = True
     """Each actor draws its schedule anew for every episode, rather than once."""
+    steps_per_reward: Whole = 0
+    """Above 0, schedules move at most this many steps for each reward seen, down to a tenth of their pace."""
     low_value_epsilon: Share = 0.0
     """At each step, ε is at least this for the fifth of a worker's actors whose states have the lowest values."""
     longest_hold: Integer = Field(default=1, ge=1, le=10_000)

@@ -7,6 +7,7 @@ from stampede.config.schedule import Position
 from stampede.kernels.heads import hold, select
 
 _LOW_VALUE_SHARE = 0.2
+_LONGEST_WAIT = 10  # times a schedule's length, since some rewards come only with a steady policy
 
 
 def select_actions(
@@ -19,6 +20,11 @@ def select_actions(
     draws = random.random((rows,))
     select(np.ascontiguousarray(scores), greedy, epsilons, draws, np.empty(count), actions, log_probabilities)
     return actions, log_probabilities
+
+
+def paced_steps(steps: int, rewards: int, steps_per_reward: int) -> int:
+    """How far ε's schedules have come. An agent that stops exploring before it has seen rewards never learns."""
+    return min(steps, max(rewards * steps_per_reward, steps // _LONGEST_WAIT))
 
 
 class Explorer:

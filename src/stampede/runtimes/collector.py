@@ -14,7 +14,7 @@ from stampede.envs.states import write_states
 from stampede.envs.vector import Driver
 from stampede.frames import Frames
 from stampede.networks.engine import frozen
-from stampede.ops.actions import Explorer
+from stampede.ops.actions import Explorer, paced_steps
 from stampede.runtimes.base import Stream
 from stampede.runtimes.state import SharedState
 from stampede.runtimes.worker import Games, Notice, Send
@@ -65,6 +65,7 @@ class RolloutCollector:
         self._counters = shared.counters
         self._warmup = config.warmup
         self._horizon = config.full_horizon
+        self._steps_per_reward = config.exploration.steps_per_reward
         self._first_env_state = spec.first_env_state
         self._choose = choose
         self._checks_choices = is_users(spec.algorithm) and not spec.env_spec.action_space
@@ -104,8 +105,13 @@ class RolloutCollector:
         return rollout
 
     def _renew_epsilons(self) -> None:
-        position = self._horizon.position(max(self._counters.steps - self._warmup, 0), self._counters.control.seconds)
-        self._epsilons = self._explorer.epsilons(position)
+        steps = max(self._counters.steps - self._warmup, 0)
+        seconds = self._counters.control.seconds
+        if self._steps_per_reward and steps:
+            paced = paced_steps(steps, self._counters.metrics.counts()["reward_count"], self._steps_per_reward)
+            seconds *= paced / steps
+            steps = paced
+        self._epsilons = self._explorer.epsilons(self._horizon.position(steps, seconds))
 
     def inputs(self) -> tuple[Frames, np.ndarray]:
         """The observations and recurrent states that await a prediction."""
@@ -167,6 +173,8 @@ class RolloutCollector:
         self._counters.metrics.record("epsilon", sum(epsilons.tolist()) / len(self._numbers))
         if self._reports_q:
             self._counters.metrics.record("chosen_q", self._chosen_total / self._rollout.rewards.size)
+        if self._steps_per_reward:
+            self._counters.metrics.record("reward_count", np.count_nonzero(self._rollout.rewards))
         if self._driver.games:
             self._send(Games([game._replace(actor=self._first_actor + game.actor) for game in self._driver.games]))
             self._driver.games.clear()

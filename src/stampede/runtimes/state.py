@@ -243,6 +243,7 @@ def _metrics(spec: RunSpec, has_trainers: bool) -> list[str]:
     config = spec.config
     optional = [
         (spec.algorithm.head == "q", ["chosen_q"]),
+        (config.exploration.steps_per_reward, ["reward_count"]),
         (has_trainers, ["prediction_batch", "training_queue"]),
         (config.imitation, self_imitation.METRICS),
         (config.refresher and not config.refresher.one_buffer, self_imitation.METRICS_WITH_R),

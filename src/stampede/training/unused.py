@@ -74,6 +74,7 @@ def _other_rules(config: Config) -> Iterator[_Rule]:
         yield "replay", "importance_exponent", config.replay.priority_exponent, "replay.priority_exponent above 0"
     schedules = parse_mixture(config.exploration.mixture)
     yield "exploration", "redraw", len(schedules) > 1, "several schedules in exploration.mixture"
+    yield "exploration", "steps_per_reward", bool(schedules), "exploration.mixture"
     yield "exploration", "low_value_epsilon", bool(schedules), "exploration.mixture"
     if config.atari:
         is_resized = config.atari.observation == "screen" and config.atari.preprocessing == "gray"
