@@ -59,10 +59,13 @@ _TO_A_PERSONS = "pong", "15M", 16  # a person scores 14.6
 _PLANS = [
     *(Reproduction(preset, *_TO_A_PERSONS) for preset in ("a3c", "a3c-adam", "ga3c")),
     Reproduction("async-q", *_TO_A_PERSONS, settings=(("algorithm.n_step", "true"),)),
-    *(Reproduction(preset, "pong", "12M", -5) for preset in ("a3c-tb", "ga3c-shuffled", "reinforce-pong")),
-    Reproduction("a3c-tb", "pong", "12M", -5, from_clone=True),
+    *(Reproduction(preset, "pong", "12M", -5) for preset in ("ga3c-shuffled", "reinforce-pong")),
+    *(Reproduction("a3c-tb", "pong", "12M", -5, seeds=_THREE_SEEDS, from_clone=each) for each in (False, True)),
     # No target score: one lucky game of Breakout lifts the mean of ten past any modest one.
-    *(Reproduction(preset, "breakout", "3M", settings=_WITH_FIRE) for preset in ("ppo", "a2c", "impala")),
+    *(
+        Reproduction(preset, "breakout", "3M", settings=_WITH_FIRE)
+        for preset in ("ppo", "a2c", "impala", "impala-rllib")
+    ),
     Reproduction("dqn-nips", "breakout", "2.5M"),
     *(
         Reproduction(preset, "ms_pacman", "5M", seeds=_THREE_SEEDS)

@@ -168,7 +168,7 @@ class DQN(Algorithm):
         """The batch as the networks are to see it."""
         if not (most := self.settings.shift):
             return batch
-        is_raw = self.context.config.network.input == "raw"  # or else the network never sees the background
+        is_raw = self.context.config.network.input != "foreground"  # or else the network never sees the background
         return batch._replace(
             observations=random_shift(batch.observations, most, self.random, is_raw),
             next_observations=random_shift(batch.next_observations, most, self.random, is_raw),

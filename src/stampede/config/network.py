@@ -30,8 +30,8 @@ class Network(Section):
     """Whether convolutions have biases."""
     layer_norm: bool = False
     """LayerNorm before every ReLU."""
-    input: Literal["raw", "foreground"] = "raw"
-    """Byte images enter as frame ÷ 255, or as (frame − background) ÷ 64."""
+    input: Literal["raw", "foreground", "unscaled"] = "raw"
+    """Byte images enter as frame ÷ 255, as (frame − background) ÷ 64, or as they are, from 0 to 255."""
     still_weight: Share = 1.0
     """On Atari, scales a stack's mean, or the tiles that stand still. Below 1, what moves stands out."""
     threshold: Weight = Field(default=0.0, le=100)

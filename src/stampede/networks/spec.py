@@ -22,6 +22,7 @@ from stampede.util.errors import InputError
 
 MOST_PARAMETERS = 100_000_000
 
+_BYTE_DIVISORS = {"raw": 255, "foreground": 64, "unscaled": 1}
 _TRUNKS = {
     "nips": ([[16, 8, 4], [32, 4, 2]], 256),
     "slim": ([[16, 8, 4], [32, 4, 2], [32, 3, 2]], 256),
@@ -68,7 +69,7 @@ class NetworkSpec:
             units = (settings.units or _TRUNKS[settings.trunk][1]) * streams
             convolved = sum(layer.kernel**2 * layer.channels * layer.filters for layer in geometries)
             _check_size(convolved + geometries[-1].cells * geometries[-1].filters * units + units * outputs)
-            scale = 1 / (64 if settings.input == "foreground" else 255) if self.is_bytes else 1.0
+            scale = 1 / _BYTE_DIVISORS[settings.input] if self.is_bytes else 1.0
             trunk = ConvolutionalTrunk(
                 geometries,
                 units,
