@@ -6,15 +6,17 @@ import pytest
 from harness import assert_refused, command
 
 import stampede
+from stampede.storage.sources import AGENTS
 
 NOTICE = "the agent that ships with Stampede"
 
 
-def test_the_shipped_agent_is_small_and_wins(capsys):
-    assert (Path(stampede.__file__).parent / "agents" / "pong.safetensors").stat().st_size < 1_000_000
-    assert command("eval", "pong", "--steps", 1, "--json") == 0
+@pytest.mark.parametrize(("name", "least"), [("pong", 0), ("Breakout", 30), ("enduro", 400), ("ms-pacman", 2000)])
+def test_each_shipped_agent_is_small_and_plays_well(capsys, name, least):
+    assert (AGENTS / f"{name.lower().replace('-', '_')}.safetensors").stat().st_size < 1_000_000
+    assert command("eval", name, "--steps", 1, "--json") == 0
     out, err = capsys.readouterr()
-    assert json.loads(out)["mean"] > 0
+    assert json.loads(out)["mean"] > least
     assert err.count(NOTICE) == 1
 
 
@@ -32,7 +34,7 @@ def test_the_users_own_file_or_folder_comes_first(capsys, pong_run, is_folder):
     assert NOTICE not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["breakout", "MsPacman", "ALE/Pong-v5", "CartPole-v1"])
+@pytest.mark.parametrize("name", ["seaquest", "BankHeist", "ALE/Pong-v5", "pong-ram", "CartPole-v1"])
 def test_another_game_is_told_how_to_train(capsys, name):
     assert_refused(capsys, f"`stampede train {name}`", "watch", name)
 

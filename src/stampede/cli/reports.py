@@ -12,7 +12,7 @@ import stampede
 from stampede.cli.commands import EnvAgain, Json, NetworkAgain, Protocol, Wrappers, app, show
 from stampede.config.tables import parse_assignments
 
-PolicyPath = Annotated[Path, Argument(help="A run folder, a policy file, hf://USER/REPO, or pong, which ships.")]
+PolicyPath = Annotated[Path, Argument(help="A run folder, a policy file, hf://USER/REPO, or a shipped agent's game.")]
 Actions = Annotated[str | None, Option(help="sample or greedy. Default: as the preset evaluates.")]
 Epsilon = Annotated[float | None, Option(help="Chance of a uniform action. Default: the preset's.")]
 Seed = Annotated[int, Option(help="Seeds the games and the actions.")]

@@ -1,4 +1,4 @@
-"""Policies that are not the user's own files: those on the Hugging Face Hub, and the agent that ships with Stampede."""
+"""Policies that are not the user's own files: those on the Hugging Face Hub, and the agents that ship with Stampede."""
 
 import os
 import shlex
@@ -9,7 +9,7 @@ from stampede.config.games import find_cartridge, registered
 from stampede.util.errors import InputError, require
 from stampede.util.progress import PlainProgress
 
-_PONG = Path(__file__).parents[1] / "agents" / "pong.safetensors"
+AGENTS = Path(__file__).parents[1] / "agents"  # a policy file for each game that has one
 
 
 def hub_library(purpose: str) -> Any:
@@ -47,12 +47,14 @@ def or_shipped(file: Path) -> Path:
     name = file.as_posix()
     if os.path.lexists(file) or file.parent.as_posix().lower() not in (".", "ale"):
         return file
-    if name.lower() == "pong":
+    game = find_cartridge(name)
+    shipped = {agent.stem: agent for agent in sorted(AGENTS.glob("*.safetensors"))}
+    if game and game.rom in shipped and not game.rules:  # an id's rules are not those that the agent plays by
         PlainProgress().note(f"There is no file or folder '{name}', so this is the agent that ships with Stampede.")
-        return _PONG
-    if registered(name) or find_cartridge(name):
+        return shipped[game.rom]
+    if registered(name) or game:
         raise InputError(
-            f"There is no file or folder '{name}', and only 'pong' ships with a trained agent. "
+            f"There is no file or folder '{name}', and the agents that ship are {', '.join(shipped)}. "
             f"Train one with `stampede train {shlex.quote(name)}`, and then name its run folder."
         )
     return file
