@@ -23,10 +23,11 @@ def test_same_padding_sizes(trunk, size, flattened):
     assert len(build((4, size, size), trunk=trunk, padding="same").trunk.dense.weight) == flattened
 
 
-def test_the_dense_path_is_the_textbook_network():
-    trunk = build(padding="same", path="dense").trunk
+@pytest.mark.parametrize(("kind", "divisor"), [("raw", 255), ("unscaled", 1)])
+def test_the_dense_path_is_the_textbook_network(kind, divisor):
+    trunk = build(padding="same", path="dense", input=kind).trunk
     images = torch.randint(256, (2, 4, 84, 84), dtype=torch.uint8)
-    maps = images / 255
+    maps = images / divisor
     # The odd pixel of padding goes after.
     for layer, stride, padding in zip(trunk.convolutions, (4, 2), ((2, 2), (1, 2)), strict=True):
         padded = torch.nn.functional.pad(maps, padding * 2)
