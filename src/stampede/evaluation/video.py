@@ -42,11 +42,12 @@ def _mp4(path: Path, rate: float) -> Iterator[Add]:
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
         options = {"crf": "20", "preset": "veryfast"}
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(100), options, pix_fmt="yuv420p")
-        stream.thread_type = "FRAME"  # so that pictures are encoded while the next are drawn
+        codec = stream.codec_context
+        codec.thread_type = "FRAME"  # so that pictures are encoded while the next are drawn
 
         def add(picture: Image.Image) -> None:
-            if not stream.codec_context.is_open:
-                stream.width, stream.height = picture.size
+            if not codec.is_open:
+                codec.width, codec.height = picture.size
             container.mux(stream.encode(av.VideoFrame.from_image(picture)))
 
         yield add
