@@ -174,7 +174,7 @@ class RolloutCollector:
         if self._reports_q:
             self._counters.metrics.record("chosen_q", self._chosen_total / self._rollout.rewards.size)
         if self._steps_per_reward:
-            self._counters.metrics.record("reward_count", np.count_nonzero(self._rollout.rewards))
+            self._counters.metrics.record("reward_count", int(np.count_nonzero(self._rollout.rewards)))
         if self._driver.games:
             self._send(Games([game._replace(actor=self._first_actor + game.actor) for game in self._driver.games]))
             self._driver.games.clear()
