@@ -47,6 +47,7 @@ WITH_AND_WITHOUT = [
 TABLES: dict[str, list[Column]] = {
     "headline": SUITE_SCORES,
     "atari-3": SUITE_SCORES,
+    "atari-12": SUITE_SCORES,
     "pong": [
         SEED,
         ("Steps", "steps", ",.0f"),
