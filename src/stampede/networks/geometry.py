@@ -61,9 +61,10 @@ class Geometry:
     @property
     def grid_size(self) -> tuple[int, int]:
         left, _, top, _ = self.padding
+        rows, columns = self.output_size  # with a kernel smaller than the stride, the last may see only padding
         return (
-            (self.height - 1 + top) // self.stride + self.reach,
-            (self.width - 1 + left) // self.stride + self.reach,
+            max((self.height - 1 + top) // self.stride, rows - 1) + self.reach,
+            max((self.width - 1 + left) // self.stride, columns - 1) + self.reach,
         )
 
     def packed_shape(self, planes: int) -> tuple[int, int]:
