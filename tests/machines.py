@@ -6,7 +6,8 @@ from types import SimpleNamespace
 from harness import Rig
 
 from stampede.config.exploration import Selection
-from stampede.networks.engine import engine_for
+from stampede.networks.building import build_network
+from stampede.networks.engines import engine_for
 from stampede.runtimes.cluster.exchange import ChangeExchange, Server
 from stampede.runtimes.cluster.group import allocate_for_host
 from stampede.runtimes.cluster.host import HostSlot
@@ -62,7 +63,7 @@ class Machines:
 
     def policy(self):
         plan = self.spec
-        spare = engine_for(plan.network_spec.build(), trained=False)
+        spare = engine_for(build_network(plan.network_spec), trained=False)
         spare.load(self.weights())
         kind = {"interface": plan.env_spec, "network": plan.config.network, "head": plan.algorithm.head}
         return Policy(PolicyCard(**kind, selection=Selection(), preset="", steps=0), spare.network)

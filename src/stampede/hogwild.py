@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from stampede.config.schedule import Horizon, is_schedule
 from stampede.config.schema import Optimizer
-from stampede.networks.engine import engine_for
+from stampede.networks.engines import engine_for
 from stampede.optim.learner import Learner
 from stampede.optim.parameters import SharedParameters
 from stampede.util.counters import Counters
@@ -29,7 +29,7 @@ class SharedOptimizer:
             raise InputError("optimizer.average is for training runs; a SharedOptimizer keeps no average.")
         if any(map(is_schedule, settings.values())):
             raise InputError("A schedule counts the steps of a training run, and a SharedOptimizer has none.")
-        initial = engine_for(module, trained=True).weights.numpy()
+        initial = engine_for(module, trained=True).weights
         self._shared = SharedParameters(initial, self._settings, has_target=False, learners=workers)
         self._counters = Counters(workers, ["gradient_norm"], None)
 

@@ -6,8 +6,6 @@ import torch
 from harness import Rig
 from probes import Catch, Counting, Delayed
 
-from stampede.networks.engine import engine_for
-
 SMALL = {"runtime": "local", "actors": 2, "rollout": 7, "returns.gamma": 0.5}
 
 
@@ -143,7 +141,7 @@ def test_the_target_network_is_copied_on_schedule_for_all_workers():
     for worker in rig.workers:
         learner = worker.roles[0].learner
         learner.pull()
-        assert (engine_for(learner.target, trained=False).weights.numpy() == weights).all()
+        assert (learner.target.weights == weights).all()
     assert (weights != initial).any()
 
 

@@ -15,6 +15,7 @@ from recipes import RECIPES
 import stampede
 from stampede.algorithms.iqn import implicit_quantile_loss
 from stampede.algorithms.rainbow import project
+from stampede.networks.building import initial_network
 from stampede.networks.categorical import NoisyDense
 from stampede.networks.implicit import QuantileDense
 from stampede.networks.spec import NetworkSpec
@@ -162,7 +163,7 @@ def test_the_sparse_path_gives_the_dense_paths_values_and_gradients(preset, chan
     found = {}
     for path in "sparse", "dense":
         network = NetworkSpec(settings.changed(path=path), "q", (2, 20, 20), True, 3, background=background)
-        network = network.initialised(0)
+        network = initial_network(network, 0)
         network.random = np.random.default_rng(1)
         with network.acting_draw(3):
             q = network.q_values(images)
@@ -231,7 +232,7 @@ def test_a_masked_policy_stands_alone_and_makes_no_draws(preset):
 def test_other_trunks_draw_too(preset, trunk):
     settings = Rig(Delayed, preset, RECIPES[preset], start=False).shared.spec.config.network
     settings = settings.changed(mlp=[8], dueling=True, layer_norm=True)
-    network = NetworkSpec(settings, "q", (2, 5), False, 3, **trunk).initialised(0)
+    network = initial_network(NetworkSpec(settings, "q", (2, 5), False, 3, **trunk), 0)
     observations = np.random.default_rng(0).normal(size=(1, 2, 5)).astype(np.float32)
     usual, _, _ = network.predict(observations)
     with network.acting_draw(1):

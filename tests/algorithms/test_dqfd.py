@@ -99,7 +99,7 @@ def test_with_cutout_only_their_actions_are_learned(demos, method, cutout):
         rig.shared.spec.demos["rewards"][:] = reward
         for loss in filter(None, getattr(rig.algorithm, method)(rig.collect())):
             loss.backward()
-        gradients.append(rig.role.learner.own.gradients)
+        gradients.append(rig.role.learner.own.tensors[1])
     assert gradients[0].any() and torch.equal(*gradients) == (cutout > 0)
 
 
@@ -132,7 +132,7 @@ def test_the_compiled_gradient_equals_that_of_the_loss_and_holds_the_margin(demo
         rig = rig_with(demos, margin_weight=weight, temperature=temperature, cutout=cutout)
         for loss in filter(None, getattr(rig.algorithm, method)(rig.collect())):
             loss.backward()
-        gradients.append(rig.role.learner.own.gradients)
+        gradients.append(rig.role.learner.own.tensors[1])
     compiled, expected, without = gradients
     assert (compiled - expected).norm() < 1e-5 * expected.norm() < 1e-4 * (without - expected).norm()
 

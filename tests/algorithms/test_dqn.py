@@ -78,7 +78,7 @@ LOPSIDED = {"network.init": "orthogonal", "network.head_gain": 3, "algorithm.ent
         ("dqn-fast", {}),
         ("dqn-fast", {"algorithm.loss": "squared", "algorithm.reduction": "sum", "network.dueling": False}),
         ("dqn-fast", {"network.quantiles": 16}),
-        ("dqn-fast", {"network.quantiles": 3, "network.path": "dense"}),
+        ("dqn-fast", {"network.quantiles": 3}),
         ("a3c", {}),
         ("a3c", {"network.lstm": 256}),
         ("a3c", {"network.lstm": 256, "algorithm.actors_per_update": 2}),
@@ -97,7 +97,7 @@ LOPSIDED = {"network.init": "orthogonal", "network.head_gain": 3, "algorithm.ent
                 "network.dueling": True,
             },
         ),
-        ("async-sarsa", {"network.path": "dense"}),
+        ("async-sarsa", {}),
     ],
     ids=str,
 )
@@ -117,7 +117,7 @@ def test_compiled_gradients_equal_those_of_the_losses(preset, settings):
             assert (loss is None) == (method == "updates")
             if loss is not None:
                 loss.backward()
-        results.append((rig.role.learner.own.gradients, rig.counters.metrics.sums()))
+        results.append((rig.role.learner.own.tensors[1], rig.counters.metrics.sums()))
     (compiled, compiled_metrics), (expected, metrics) = results
     assert expected.abs().max() > 0.01
     assert (compiled - expected).abs().max() < 1e-5 * expected.abs().max()

@@ -12,6 +12,7 @@ from stampede.algorithms.iqn import IQN
 from stampede.algorithms.rainbow import Rainbow
 from stampede.extend import DQN, random_shift
 from stampede.frames import FrameFormat
+from stampede.networks.building import initial_network
 from stampede.storage.checkpoints import Checkpoints
 from stampede.training.hooks import Hooks
 
@@ -83,7 +84,7 @@ def test_a_reset_reaches_the_copies_the_optimiser_and_the_other_worker():
         worker.round()
     before = {name: vector.copy() for name, vector in rig.parameters.get_state().items()}
     bias = rig.network.scores.bias
-    place = (bias.data_ptr() - rig.role.learner.own.weights.data_ptr()) // 4 + 1
+    place = (bias.data_ptr() - rig.role.learner.own.tensors[0].data_ptr()) // 4 + 1
     rig.algorithm.reset(bias, keep=0.25, where=[False, True, False], to=4.0)
     for name in "weights", "target", "average", "mean", "square":
         assert np.flatnonzero(rig.parameters[name] != before[name]).tolist() == [place]
@@ -91,7 +92,7 @@ def test_a_reset_reaches_the_copies_the_optimiser_and_the_other_worker():
         assert rig.parameters[name][place] == pytest.approx(expected)
     for learner in (worker.roles[0].learner for worker in rig.workers):
         learner.pull()
-        for network in learner.network, learner.target, learner.acting:
+        for network in learner.network, learner.target.network, learner.acting:
             assert network.scores.bias[1].item() == pytest.approx(3, abs=0.1)
 
 
@@ -162,7 +163,7 @@ def test_an_auxiliary_gradient_reaches_the_first_layer_through_the_kernels():
     rig, found = gradient(Shrinking)
     assert set(rig.network.trunk.samples_by_path) == {"sparse"}
     plain_rig, plain = gradient(DQN)
-    dense = plain_rig.shared.spec.network_spec.initialised(0)
+    dense = initial_network(plain_rig.shared.spec.network_spec, 0)
     (batch,) = plain_rig.shared.replay._batches.values()
     dense.trunk(torch.from_numpy(np.asarray(batch.observations)).float()).square().mean().backward()
     expected = dense.trunk.convolutions[0].weight.grad

@@ -37,7 +37,7 @@ def fix_value(rig, value):
     with torch.no_grad():
         rig.network.value.weight.zero_()
         rig.network.value.bias.fill_(value)
-    rig.parameters["weights"][:] = rig.role.learner.own.weights.numpy()
+    rig.parameters["weights"][:] = rig.role.learner.own.weights
 
 
 @pytest.mark.parametrize(("cap", "last"), [(math.inf, 6.21125), (1, 2.11125)])

@@ -23,7 +23,7 @@ def test_one_step_episodes_and_constant_returns_weigh_nothing(rewards):
 
 def test_the_summed_gradient_is_that_of_the_joined_episodes_and_starts_again_from_zero():
     rig = Rig(Counting, "reinforce", {"algorithm.episodes": 2, "rollout": 6, "returns.gamma": 1})
-    gradients = rig.role.learner.own.gradients
+    gradients = rig.role.learner.own.tensors[1]
     for _ in range(2):
         rollout = rig.collect()
         (loss,) = rig.algorithm.losses(rollout)
@@ -41,7 +41,7 @@ def test_the_summed_gradient_is_that_of_the_joined_episodes_and_starts_again_fro
 
 def test_a_worker_keeps_its_weights_for_n_episodes_and_then_takes_the_newest():
     rig = Rig(Delayed, "reinforce", {"algorithm.episodes": 2})
-    own = rig.role.learner.own.weights.numpy()
+    own = rig.role.learner.own.weights
     rig.role.turn()
     before = own.copy()
     rig.parameters["weights"][:] += 0.5  # as by another worker
@@ -68,7 +68,7 @@ def test_a_worker_acts_with_the_weights_that_the_server_answered_with(monkeypatc
 
     monkeypatch.setattr("time.sleep", answer)
     pushing.apply(rig.network.scores.bias.sum(), follow=True)
-    assert (pushing.version, learner.own.weights.min(), learner.own.gradients.abs().max()) == (5, 7, 0)
+    assert (pushing.version, learner.own.weights.min(), learner.own.tensors[1].abs().max()) == (5, 7, 0)
 
 
 def test_the_running_reward():

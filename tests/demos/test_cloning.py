@@ -23,6 +23,7 @@ from stampede.demos.cloning import Accuracy, Cloner, Decoder, Sampler, accuracy,
 from stampede.demos.keys import hold_keys
 from stampede.demos.loading import demo_buffer
 from stampede.frames import FrameFormat
+from stampede.networks.building import initial_network
 from stampede.networks.spec import NetworkSpec
 from stampede.networks.transfer import copy_layers
 from stampede.ops.cutout import cut_out
@@ -50,7 +51,7 @@ def buffer_of(games):
 
 def cloner(**settings):
     demos = buffer_of([cued_game(0)])
-    network = NetworkSpec(Network(units=64), "policy", (4, 84, 84), True, 4).initialised(0)
+    network = initial_network(NetworkSpec(Network(units=64), "policy", (4, 84, 84), True, 4), 0)
     tools = Cloning(cutout=0, **settings), Optimizer(), Bellman(0.5), np.random.default_rng(0)
     return Cloner(network, demos, np.arange(60), *tools), network, demos
 
@@ -173,7 +174,7 @@ def test_l2_shrinks_weights_and_not_biases():
 
 @pytest.mark.parametrize("settings", [{"trunk": "nips"}, {"trunk": "nature", "padding": "same"}], ids=str)
 def test_the_decoder_mirrors_the_trunk(settings):
-    trunk = NetworkSpec(Network(**settings), "policy", (4, 86, 90), True, 4).initialised(0).trunk
+    trunk = initial_network(NetworkSpec(Network(**settings), "policy", (4, 86, 90), True, 4), 0).trunk
     assert Decoder(trunk)(torch.zeros(2, trunk.features)).shape == (2, 4, 86, 90)
 
 
@@ -339,7 +340,7 @@ def test_advice_acts_in_training_and_never_in_evaluation():
 
 
 def test_the_autoencoder_refuses_iqns_network():
-    network = NetworkSpec(Network(units=16, cosines=4), "q", (4, 84, 84), True, 4).initialised(0)
+    network = initial_network(NetworkSpec(Network(units=16, cosines=4), "q", (4, 84, 84), True, 4), 0)
     tools = Cloning(autoencoder_weight=1), Optimizer(), Bellman(0.5), np.random.default_rng(0)
     with pytest.raises(stampede.InputError, match="autoencoder_weight=0"):
         Cloner(network, buffer_of([cued_game(0)]), np.arange(60), *tools)

@@ -7,8 +7,9 @@ from harness import needs_cuda
 
 from stampede.config.network import Network as Settings
 from stampede.frames import FrameFormat
-from stampede.networks.engine import Engine, GraphEngine
+from stampede.networks.building import initial_network
 from stampede.networks.spec import NetworkSpec
+from stampede.networks.torch_engine import GraphEngine, TorchEngine
 
 SHAPE = 4, 36, 36
 
@@ -34,8 +35,8 @@ def passes(engine, takes_quantiles):
         yield from engine.forward(np.asarray(images)[::-1].copy())[:2]
         engine.backward(*(random.standard_normal(each.shape, np.float32) for each in outputs))
         yield from outputs
-        yield engine.gradients.numpy(force=True).copy()
-        engine.load(engine.weights * 1.1)
+        yield engine.tensors[1].numpy(force=True).copy()
+        engine.load(engine.tensors[0] * 1.1)
 
 
 @pytest.mark.parametrize(
@@ -44,8 +45,8 @@ def passes(engine, takes_quantiles):
 )
 def test_graphs_give_torchs_outputs_and_gradients(device, head, changes, takes_quantiles):
     found = []
-    for kind in GraphEngine, Engine:
-        network = NetworkSpec(Settings(trunk="nips", path="dense", **changes), head, SHAPE, True, 5).initialised(0)
+    for kind in GraphEngine, TorchEngine:
+        network = initial_network(NetworkSpec(Settings(trunk="nips", path="dense", **changes), head, SHAPE, True, 5), 0)
         network.move(device)
         found.append([each.copy() for each in passes(kind(network, trained=True), takes_quantiles)])
     for ours, theirs in zip(*found, strict=True):

@@ -3,12 +3,13 @@ import pytest
 import torch
 
 from stampede.config.network import Network
+from stampede.networks.building import initial_network
 from stampede.networks.spec import NetworkSpec
 from stampede.ops.actions import select_actions
 
 
 def build(shape=(4, 84, 84), head="policy", difference=False, **settings):
-    return NetworkSpec(Network(**settings), head, shape, len(shape) == 3, 6, difference).initialised(0)
+    return initial_network(NetworkSpec(Network(**settings), head, shape, len(shape) == 3, 6, difference), 0)
 
 
 @pytest.mark.parametrize(("trunk", "count"), [("nips", 676_144), ("nature", 1_684_128)])

@@ -15,9 +15,14 @@ from stampede.config.network import Network
 from stampede.config.schema import Replay
 from stampede.envs.task import median_image
 from stampede.networks import sparse
-from stampede.networks.engine import Engine, engine_for
+from stampede.networks.building import initial_network
+from stampede.networks.descriptions import ConvolutionalLayers
+from stampede.networks.engine import shapes_of
+from stampede.networks.engines import engine_for
 from stampede.networks.geometry import Geometry
+from stampede.networks.kernel_engine import KernelEngine
 from stampede.networks.spec import NetworkSpec
+from stampede.networks.torch_engine import TorchEngine
 from stampede.networks.trunks import ConvolutionalTrunk
 from stampede.replay.buffer import FrameFormat, ReplayBuffer
 
@@ -58,9 +63,9 @@ def frames(request):
 
 
 def build(frames, head="policy", **settings):
-    return NetworkSpec(
-        Network(**settings), head, (4, 84, 84), True, 6, background=frames[1], is_stack=True
-    ).initialised(0)
+    return initial_network(
+        NetworkSpec(Network(**settings), head, (4, 84, 84), True, 6, background=frames[1], is_stack=True), 0
+    )
 
 
 @pytest.mark.parametrize(
@@ -72,6 +77,7 @@ def build(frames, head="policy", **settings):
         {"trunk": "nips", "input": "foreground", "still_weight": 0.2},
         {"trunk": "nature", "padding": "same"},
         {"trunk": "nature", "input": "foreground"},
+        {"convolutions": [[16, 2, 4], [16, 1, 3]]},  # the last cells see only padding
     ],
     ids=str,
 )
@@ -117,7 +123,7 @@ def test_any_layers_and_frames(shape, layers, units, flags, density, background,
         assume(min(size) >= 1)
     # LayerNorm over a few channels, or over all-zero sums, is too ill-conditioned for float32.
     layer_norm &= bias and min(units, *(filters for filters, _, _ in layers)) >= 10
-    trunk = ConvolutionalTrunk(geometries, units, scale=1 / 255, bias=bias, layer_norm=layer_norm)
+    trunk = ConvolutionalTrunk(ConvolutionalLayers(geometries, units, 1 / 255, bias, layer_norm))
     random = np.random.default_rng(seed)
     torch.manual_seed(seed)
     for parameter in trunk.parameters():
@@ -125,7 +131,7 @@ def test_any_layers_and_frames(shape, layers, units, flags, density, background,
     usual, other = random.integers(256, size=(2, *shape), dtype=np.uint8)
     if is_still:
         usual[..., ::4] = usual[:1, :, ::4]
-    trunk.set_images(usual if has_offset else None, usual if background == "right" else other)
+    trunk.set_images(usual * has_offset, usual if background == "right" else other)
     changes = random.integers(1, 256, size=(batch, *shape), dtype=np.uint8) * (random.random((batch, *shape)) < density)
     if is_still:  # the same change in every frame is listed once
         changes[..., ::2] = changes[:, :1, :, ::2]
@@ -136,7 +142,7 @@ def test_a_still_weight_scales_the_mean_frame_of_a_stack_and_leaves_colours_alon
     damped, plain = (build(frames, still_weight=weight).trunk for weight in (0.25, 1))
     images = torch.from_numpy(frames[0]).float()
     assert_close(damped(torch.from_numpy(frames[0])), plain(images - 0.75 * images.mean(1, keepdim=True)))
-    coloured = NetworkSpec(Network(still_weight=0.25), "policy", (4, 84, 84), True, 6).initialised(0).trunk
+    coloured = initial_network(NetworkSpec(Network(still_weight=0.25), "policy", (4, 84, 84), True, 6), 0).trunk
     assert_close(coloured(images), plain(images))
 
 
@@ -155,7 +161,7 @@ def test_owned_networks_add_gradients_in_place_and_follow_new_weights(frames):
             each.load(each.weights * factor)
             # Two graphs are alive at once, and each needs its own buffers.
             (each.network(images[:5]).scores.sum() + each.network(images[5:]).values.sum()).backward()
-        assert_close(flat.gradients, expected.gradients)
+        assert_close(flat.tensors[1], expected.tensors[1])
 
 
 def test_an_ordinary_optimiser_trains_it(frames):
@@ -196,7 +202,7 @@ def test_acting_without_torch_agrees(frames, head, settings):
 @pytest.mark.parametrize("cells", [3, 21, 32])
 def test_the_lstm_kernels_give_what_torch_gives(cells):
     network_spec = NetworkSpec(Network(lstm=cells, init="he"), "policy", (5,), False, 3)
-    fused, plain = (engine_for(network_spec.initialised(0), trained=True) for _ in range(2))
+    fused, plain = (engine_for(initial_network(network_spec, 0), trained=True) for _ in range(2))
     plain.network.memory.owned = False
     random = np.random.default_rng(0)
     inputs = random.normal(size=(6, 3, 5)).astype(np.float32), random.normal(size=(3, 2 * cells)).astype(np.float32)
@@ -207,7 +213,7 @@ def test_the_lstm_kernels_give_what_torch_gives(cells):
     for outputs in results:
         (outputs.scores.square().sum() + (outputs.states * upstream).sum()).backward()
     assert_close(results[0].states, results[1].states)
-    assert_close(fused.gradients, plain.gradients)
+    assert_close(fused.tensors[1], plain.tensors[1])
 
 
 def test_busy_frames_are_multiplied_as_whole_patches(frames):
@@ -241,14 +247,14 @@ def test_images_of_another_shape_are_refused(frames):
 )
 def test_the_kernel_engine_gives_torchs_gradients(frames, head, settings):
     kernels = engine_for(build(frames, head, path="sparse", **settings), trained=True)
-    oracle = Engine(build(frames, head, path="dense", **settings), trained=True)
+    oracle = TorchEngine(build(frames, head, path="dense", **settings), trained=True)
     upstream = np.random.default_rng(0).standard_normal((len(frames[0]), 7), np.float32)
     for engine in kernels, oracle:
         engine.forward(frames[0], record=True)
         engine.forward(frames[0][:2])  # acting in between leaves the record alone
         engine.backward(upstream[:, :6], upstream[:, 6] if head == "policy" else None)
-    assert oracle.gradients.abs().max() > 0.01
-    assert_close(kernels.gradients, oracle.gradients)
+    assert oracle.tensors[1].abs().max() > 0.01
+    assert_close(kernels.tensors[1], oracle.tensors[1])
 
 
 @pytest.mark.parametrize(
@@ -257,7 +263,7 @@ def test_the_kernel_engine_gives_torchs_gradients(frames, head, settings):
 def test_the_kernel_engine_gives_torchs_gradients_through_an_lstm(frames, steps, batch, is_blank, takes_torch):
     """A blank network's hidden vector is exactly zero, and must still pass gradients on."""
     kernels = engine_for(build(frames, path="sparse", lstm=22), trained=True)
-    oracle = Engine(build(frames, path="dense", lstm=22), trained=True)
+    oracle = TorchEngine(build(frames, path="dense", lstm=22), trained=True)
     oracle.network.memory.owned = False
     random = np.random.default_rng(0)
     images = random.choice(frames[0], steps * batch)
@@ -279,3 +285,31 @@ def test_the_kernel_engine_gives_torchs_gradients_through_an_lstm(frames, steps,
     for actual, expected in zip(kernels.network.parameters(), oracle.network.parameters(), strict=True):
         assert_close(actual.grad, expected.grad)
     assert oracle.network.memory.from_input.weight.grad.abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("settings", [{}, {"input": "foreground", "bias": False, "still_weight": 0.2}], ids=str)
+def test_an_engine_made_without_a_module_agrees_and_then_shares_its_weights_with_one(frames, settings):
+    oracle = TorchEngine(build(frames, path="dense", **settings), trained=True)
+    engine = KernelEngine(build(frames, **settings).kernel_spec, shapes_of(oracle.network), trained=True)
+    upstream = np.random.default_rng(0).standard_normal((len(frames[0]), 7), np.float32)
+    engine.forward(frames[0])  # what this prepares must be forgotten
+    engine.load(oracle.weights)
+    for each in engine, oracle:
+        each.forward(frames[0], record=True)
+        each.backward(upstream[:, :6], upstream[:, 6])
+    assert_close(torch.from_numpy(engine.gradients), oracle.tensors[1])
+    assert np.array_equal(engine.background, oracle.network.background)
+    torch.testing.assert_close(engine.network.state_dict(), oracle.network.state_dict(), rtol=0, atol=0)
+    for each in engine, oracle:
+        each.load(each.weights * -1.5)
+        each.network(torch.from_numpy(frames[0])).values.sum().backward()
+    assert_close(engine.tensors[1], oracle.tensors[1])
+
+
+def test_a_module_without_an_engine_reads_a_parameter_that_was_replaced(frames):
+    network, oracle = (build(frames, path=path) for path in ("sparse", "dense"))
+    images = torch.from_numpy(frames[0])
+    network(images)
+    for each in network, oracle:
+        each.trunk.dense.weight = torch.nn.Parameter(-each.trunk.dense.weight.detach())
+    assert_close(network(images).scores, oracle(images).scores)

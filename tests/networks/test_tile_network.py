@@ -8,7 +8,8 @@ from stampede import InputError
 from stampede.config.atari import Atari
 from stampede.config.network import Network as Settings
 from stampede.envs.task import Task
-from stampede.networks.engine import Engine, KernelEngine
+from stampede.networks.building import initial_network
+from stampede.networks.engines import engine_for
 from stampede.networks.spec import NetworkSpec
 from stampede.networks.tiles import Threshold
 
@@ -20,7 +21,7 @@ def observations(count=6):
 
 def network(head="q", **changes):
     settings = Settings(trunk="tiles", init="he", still_weight=0.6, threshold=0.04, least_activity=0.4, **changes)
-    built = NetworkSpec(settings, head, (4, 4096, 4), True, 5).initialised(0)
+    built = initial_network(NetworkSpec(settings, head, (4, 4096, 4), True, 5), 0)
     with torch.no_grad():
         first = built.trunk.convolutions[0]
         generator = torch.Generator().manual_seed(0)
@@ -81,8 +82,9 @@ def test_the_kernels_give_torchs_outputs_and_gradients(changes, is_noise):
     upstream = random.standard_normal((len(inputs), 5)).astype(np.float32)
     upstream[2] = 0
     found = []
-    for kind, path in (KernelEngine, "sparse"), (Engine, "dense"):
-        engine = kind(network(**changes, path=path), trained=True)
+    for path in "sparse", "dense":
+        engine = engine_for(network(**changes, path=path), trained=True)
+        assert engine.is_compiled == (path == "sparse")
         for _ in range(2):  # the second pass shows whatever the first left behind
             scores, values, _ = engine.forward(inputs, record=True)
             engine.backward(upstream)

@@ -7,6 +7,7 @@ from probes import Delayed
 from stampede import InputError, TrainingError
 from stampede.config.schedule import Horizon
 from stampede.config.schema import Optimizer
+from stampede.kernels.optimizers import mix
 from stampede.optim.parameters import SharedParameters
 from stampede.optim.step import Rates, fused_step, rates_at, torch_step
 
@@ -104,10 +105,11 @@ def test_every_workers_first_and_second_updates_move_the_shared_weights_as_calcu
     square = np.zeros(len(rig.parameters["weights"]))
     for size, learner in zip([1, 3, -0.5, 4], learners * 2, strict=True):
         learner.pull()
-        assert learner.own.weights.numpy() == pytest.approx(weights, abs=1e-6)
+        assert learner.own.weights == pytest.approx(weights, abs=1e-6)
         learner.apply(size * learner.network.value.bias.sum(), follow=False)
         gradient = np.zeros(len(weights))
-        gradient[(learner.network.value.bias.data_ptr() - learner.own.weights.data_ptr()) // 4] = np.clip(size, -2, 2)
+        at = (learner.network.value.bias.data_ptr() - learner.own.tensors[0].data_ptr()) // 4
+        gradient[at] = np.clip(size, -2, 2)
         square = 0.99 * square + 0.01 * gradient**2
         weights -= 0.1 * gradient / np.sqrt(square + 0.1)
         assert rig.parameters["square"] == pytest.approx(square, abs=1e-6)
@@ -118,7 +120,7 @@ def test_every_workers_first_and_second_updates_move_the_shared_weights_as_calcu
 def test_a_pool_averages_any_workers_clipped_gradients_into_one_update():
     rig = Rig(Delayed, "a3c", {"workers": 2, "optimizer.clip": 2, "optimizer.lr": 0.1, "optimizer.pool": 3})
     first, second = (worker.roles[0].learner for worker in rig.workers)
-    at = (first.network.value.bias.data_ptr() - first.own.weights.data_ptr()) // 4
+    at = (first.network.value.bias.data_ptr() - first.own.tensors[0].data_ptr()) // 4
     weight = float(rig.parameters["weights"][at])
     square = 0.0
     for sizes, mean in ([1, 5, -1.5], 0.5), ([-1, -1, -1], -1):
@@ -153,7 +155,7 @@ def test_actors_play_a_moving_average_of_the_weights():
         leader.apply(leader.network.value.bias.sum(), follow=True)
         average += (rig.parameters["weights"] - average) / min(2, 1 + update / 8)
     other.pull()
-    at = (leader.network.value.bias.data_ptr() - leader.own.weights.data_ptr()) // 4
+    at = (leader.network.value.bias.data_ptr() - leader.own.tensors[0].data_ptr()) // 4
     assert rig.parameters.acting == pytest.approx(average, abs=1e-6)
     assert other.network.value.bias.item() < other.acting.value.bias.item() == pytest.approx(average[at])
 
@@ -168,9 +170,17 @@ def test_a_target_with_a_span_moves_less_as_the_run_goes_on_and_makes_up_for_mis
         rig.parameters["target_number"][0] = before
         rig.counters.add_steps(10 * number - rig.counters.steps)
         learner.pull()
-        assert learner.target.scores.bias.tolist() == pytest.approx([share] * learner.target.actions)
+        assert learner.target.network.scores.bias.tolist() == pytest.approx([share] * learner.target.network.actions)
 
 
 def test_an_on_policy_algorithm_refuses_an_average():
     with pytest.raises(InputError, match=r"optimizer\.average=0"):
         Rig(Delayed, "a3c", {"optimizer.average": 10})
+
+
+@pytest.mark.parametrize("share", [0.0, 0.25, 0.75, 1.0])
+def test_mixing_moves_a_copy_part_of_the_way_and_is_exact_at_either_end(share):
+    slow, weights = np.random.default_rng(0).standard_normal((2, 64), np.float32)
+    expected = (1 - share) * slow + share * weights
+    mix(slow, weights, share)
+    assert slow == pytest.approx(expected, rel=0, abs=1e-6 if 0 < share < 1 else 0)

@@ -68,7 +68,7 @@ def test_a_failure_to_send_the_job_is_reported_at_once(monkeypatch):
 
 
 def test_a_worker_that_fails_before_it_has_its_job_says_why(monkeypatch):
-    monkeypatch.setattr("stampede.runtimes.base.PRELOAD", "no_such_module")
+    monkeypatch.setattr("stampede.runtimes.base.preloads", lambda config: ["no_such_module"])
     with pytest.raises(stampede.TrainingError, match="No module named 'no_such_module'"):
         train(Delayed, "a3c", workers=1, steps=80)
 

@@ -122,7 +122,7 @@ def test_a_run_whose_processes_cannot_fit_is_refused(monkeypatch):
 def test_memory_that_early_workers_have_taken_is_not_counted_twice(monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=300, shared=100))
-    with contextlib.closing(ProcessGroup(2, "json")):
+    with contextlib.closing(ProcessGroup(2, ["json"])):
         assert machine.usable_memory() == 1400
     assert machine.usable_memory() == 1000
 

@@ -18,6 +18,7 @@ import stampede
 from stampede.config.network import Network
 from stampede.evaluation.panel import Panel
 from stampede.evaluation.saliency import grad_cam, over_frame
+from stampede.networks.building import build_network
 from stampede.networks.spec import NetworkSpec
 from stampede.storage.policy import save_policy
 
@@ -82,7 +83,7 @@ def test_a_demonstration_is_replayed_with_its_own_actions(pong_run, moments):
 def spotlight(padding="valid"):
     """Action 0's score is the sum of one filter's map, and action 1's is the negative."""
     settings = Network(convolutions=[[1, 8, 4], [1, 4, 2]], units=1, padding=padding)
-    network = NetworkSpec(settings, "policy", (1, 84, 84), True, 2).build()
+    network = build_network(NetworkSpec(settings, "policy", (1, 84, 84), True, 2))
     for weight in *(layer.weight for layer in network.trunk.convolutions), network.trunk.dense.weight:
         weight.data.fill_(1)
     network.scores.weight.data[:] = torch.tensor([[1.0, -1.0]])

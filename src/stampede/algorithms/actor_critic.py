@@ -3,13 +3,14 @@
 L_t = −A_t·log π(a_t|s_t) + c·(G_t − V(s_t))² − β·H_t        A_t = sg(G_t − V(s_t))
 """
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Iterator
 from itertools import starmap
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-from torch import Tensor
 
 from stampede.algorithms.base import Algorithm, Reduction, reduce
 from stampede.algorithms.rollout import Rollout
@@ -17,8 +18,12 @@ from stampede.config.base import Section, Share, Whole
 from stampede.config.schedule import ScheduledShare, ScheduledWeight
 from stampede.frames import Observations
 from stampede.kernels import losses as kernels
-from stampede.networks.network import Outputs
 from stampede.ops.losses import squared_error
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from stampede.networks.network import Outputs
 
 
 class LossSettings(Section):
@@ -57,7 +62,7 @@ class ActorCritic(Algorithm):
             return super().updates(rollout)
         size = self.settings.actors_per_update
         groups = rollout.flat_groups(size, self._checked(self.targets(rollout), rollout))
-        if not self.network.state_size:
+        if not self._player.state_size:
             return starmap(self._add_gradient, groups)
         memories = [(rollout.states[0, columns], rollout.ended[:, columns]) for columns in rollout.groups(size)]
         return starmap(self._add_gradient, map(operator.add, groups, memories))
@@ -67,7 +72,7 @@ class ActorCritic(Algorithm):
     ) -> None:
         """The gradient of `loss`, by kernels. An LSTM's `memory` is the first states and the endings."""
         settings = self.settings
-        engine = self.network.engine
+        engine = self.context.engine
         scores, values, _ = engine.unroll(frames, *memory) if memory else engine.forward(frames, record=True)
         scores, values = map(np.array, (scores, values))  # torch may still need the originals
         error, entropy = kernels.actor_critic(

@@ -6,7 +6,7 @@ import numpy as np
 
 from stampede.config.guidance import Advising
 from stampede.frames import Observations
-from stampede.networks.network import Network
+from stampede.networks.engine import Player
 from stampede.util.counters import Counters
 
 METRICS = "psi", "adviser_confidence", "advice_count", "shaping_count"
@@ -31,7 +31,7 @@ def _log_softmax(scores: np.ndarray) -> np.ndarray:
 class Adviser:
     """Serves one group of actors. `advise` comes before each step, and `bonuses` after it."""
 
-    model: Network
+    model: Player
     settings: Advising
     noop: int | None
     actors: int

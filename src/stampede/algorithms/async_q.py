@@ -3,13 +3,13 @@
 y = r + d·max Q(s′, ·; θ⁻), or the n-step return that ends in it        L = Σ (y − Q(s, a))²
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from itertools import starmap
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from stampede.algorithms.base import Algorithm, Reduction, TargetSettings, reduce
 from stampede.algorithms.rollout import Rollout
@@ -17,6 +17,9 @@ from stampede.config.base import Section, Whole
 from stampede.config.schema import Config
 from stampede.frames import Observations
 from stampede.ops.losses import chosen, squared_error
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class ValueSettings(TargetSettings):
@@ -60,22 +63,29 @@ class AsyncQ(Algorithm):
 
     def _add_gradient(self, observations: Observations, actions: np.ndarray, targets: np.ndarray) -> None:
         """The gradient of one of `losses`, by kernels."""
-        scores = self.network.engine.forward(observations, record=True)[0]
+        scores = self.context.engine.forward(observations, record=True)[0]
         taken = np.arange(len(actions)), actions
         errors = scores[taken] - targets
         self.record("value_error", float(errors @ errors) / len(errors))
         gradients = np.zeros_like(scores)
         gradients[taken] = 2 * errors / (1 if self.settings.reduction == "sum" else len(errors))
-        self.network.engine.backward(gradients)
+        self.context.engine.backward(gradients)
 
     def targets(self, rollout: Rollout) -> np.ndarray:
         if self.settings.n_step:
             # Only the last and the final observations count, and those come from the target network.
             return self.returns(rollout, rollout.next_values(rollout.values, self.target_value_of), 1.0)
-        with torch.no_grad():
-            values = rollout.unroll(self.context.target, with_last=True).values.numpy(force=True)
+        values = self._rollout_scores(rollout).max(-1)
         return self.returns(rollout, rollout.next_values(values, self.target_value_of), 0.0)
 
     def target_value_of(self, observations: np.ndarray, states: np.ndarray) -> np.ndarray:
-        assert self.context.target is not None
-        return self.context.target.predict(observations)[1]
+        return self._target_scores(observations).max(-1)
+
+    def _target_scores(self, observations: Observations) -> np.ndarray:
+        assert self.context.target_engine is not None
+        return self.context.target_engine.forward(observations)[0]
+
+    def _rollout_scores(self, rollout: Rollout) -> np.ndarray:
+        """The target network's [time, actor, action] values, with those after the last step."""
+        frames = rollout.frames
+        return self._target_scores(frames.reshape(-1, *frames.shape[2:])).reshape(*frames.shape[:2], -1)

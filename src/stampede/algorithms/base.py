@@ -1,31 +1,38 @@
 """What an algorithm is: a way to pick actions, and a way to turn experience into losses."""
 
+from __future__ import annotations
+
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from stampede.algorithms.checks import checked_array, checked_losses
 from stampede.algorithms.rollout import Rollout
 from stampede.config.base import Count, Section
 from stampede.config.schedule import Position, Schedule
 from stampede.config.schema import Config
-from stampede.networks.network import Head, Network, Outputs
+from stampede.networks.engine import Engine
+from stampede.networks.spec import Head
 from stampede.ops.actions import select_actions
 from stampede.ops.returns import Bellman, lambda_returns
 from stampede.replay.buffer import ReplayBuffer
 from stampede.replay.demos import DemoBuffer
 from stampede.util.errors import TrainingError
+from stampede.util.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from stampede.networks.network import Network, Outputs
 
 Reduction = Literal["sum", "mean"]
 Choices = tuple[np.ndarray, np.ndarray]
-Module = TypeVar("Module", bound=nn.Module)
-Rows = Callable[[np.ndarray], Tensor]
+Module = TypeVar("Module", bound="nn.Module")
+Rows = Callable[[np.ndarray], "Tensor"]
 
 
 class TargetSettings(Section):
@@ -42,8 +49,8 @@ class TargetSettings(Section):
 @dataclass(frozen=True)
 class Context:
     config: Config
-    network: Network
-    target: Network | None
+    engine: Engine
+    target_engine: Engine | None
     replay: ReplayBuffer | None
     random: np.random.Generator
     steps: Callable[[], int]  # of the whole run so far
@@ -56,6 +63,14 @@ class Context:
     fresh: Callable[[int], Network] | None = None  # a newly initialised network, from a seed
     reset: Callable[[Tensor, Tensor, float, Tensor], None] | None = None  # of the shared weights
     seconds: Callable[[], float] = lambda: 0.0  # of the whole run so far, if its schedules follow them
+
+    @property
+    def network(self) -> Network:
+        return self.engine.network
+
+    @property
+    def target(self) -> Network | None:
+        return None if self.target_engine is None else self.target_engine.network
 
     def position(self) -> Position:
         """Where schedules stand. They go on from the policy that the run started from."""
@@ -83,12 +98,17 @@ class Algorithm(ABC):
     def __init__(self, settings: Any, context: Context) -> None:
         self.settings = settings
         self.context = context
-        self.network = context.network
+        self._player = context.engine.player
         self.random = context.random
         self.record = context.record
         self.bellman = Bellman.of(context.config.returns, context.config.atari is not None)
         self._schedules = {name: value for name, value in settings if isinstance(value, Schedule)}
         Algorithm.follow_schedules(self)
+
+    @functools.cached_property
+    def network(self) -> Network:
+        """The torch module. An algorithm that only uses `context.engine` spares its workers torch."""
+        return self.context.network
 
     def follow_schedules(self) -> None:
         """The runtime calls this before each rollout is learned from."""
@@ -121,8 +141,8 @@ class Algorithm(ABC):
 
     def act(self, scores: np.ndarray, epsilons: np.ndarray) -> Choices:
         """`choose`, for actors that live with this instance: on every runtime but `batched`."""
-        if self.network.distribution.shape:
-            return self.network.distribution.sample(scores, False, epsilons, self.random)
+        if self._player.distribution.shape:
+            return self._player.distribution.sample(scores, False, epsilons, self.random)
         return self.choose(scores, epsilons, self.random)
 
     @abstractmethod
@@ -158,7 +178,7 @@ class Algorithm(ABC):
         if to is None:
             network = self.context.fresh(int(self.random.integers(2**62)))
             fresh = dict(zip(self.network.parameters(), network.parameters(), strict=True))
-        for parameter in part.parameters() if isinstance(part, nn.Module) else [part]:
+        for parameter in part.parameters() if isinstance(part, torch.nn.Module) else [part]:
             if to is None and parameter not in fresh:
                 raise TrainingError("reset() knows first values only for self.network's parameters. Give them as to=.")
             values = torch.as_tensor(fresh.get(parameter, to), dtype=torch.float32).expand_as(parameter)
@@ -174,9 +194,7 @@ class Algorithm(ABC):
 
     def _suits_kernels(self, kind: type, *steps: str) -> bool:
         """Whether the engine can take gradients without autograd, and these methods are still those of `kind`."""
-        network = self.network
-        is_compiled = network.engine is not None and network.engine.is_compiled and network.has_kernel_heads
-        return is_compiled and not self._overrides(kind, *steps)
+        return self.context.engine.is_compiled and not self._overrides(kind, *steps)
 
     def spare_losses(self) -> Iterator[Tensor]:
         """Work for a trainer that has no rollout waiting."""
@@ -190,7 +208,7 @@ class Algorithm(ABC):
         pass
 
     def value_of(self, observations: np.ndarray, states: np.ndarray) -> np.ndarray:
-        return self.network.predict(observations, states)[1]
+        return self._player.predict(observations, states)[1]
 
     def rewards(self, rollout: Rollout) -> np.ndarray:
         return self.bellman.rewards(rollout.rewards) + rollout.bonuses
@@ -215,7 +233,7 @@ class Algorithm(ABC):
             order = self.random.permutation(rollout.width if inputs is None else len(inputs))
             for part in np.array_split(order, min(count, len(order))):
                 if inputs is None:
-                    outputs = Outputs(*(output.flatten(0, 1) for output in rollout.unroll(network, part)))
+                    outputs = rollout.unroll(network, part).flattened()
                     part = numbers[:, part].ravel()
                 else:
                     outputs = network(inputs[part])

@@ -5,12 +5,13 @@ The maximum is softened, since the hard one is least with all Q equal wherever t
 A cut-out screen no longer shows what its state is worth, so with cutout they have the margin loss alone.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import Tensor
 
 from stampede.algorithms.base import Context
 from stampede.algorithms.demonstration import demonstration_chance
@@ -18,6 +19,9 @@ from stampede.ops.cutout import cut_out
 from stampede.ops.losses import large_margin
 from stampede.replay.buffer import Batch
 from stampede.replay.demos import DemoBuffer
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _PRETRAINING_STEPS = 2000
 _SHARE = 0.25  # of a batch that is recorded transitions, at first

@@ -6,14 +6,14 @@ An update is `sample`, `augment`, `targets`, and one `_step` from the network's 
 priorities, the demonstrations' margin and logging happen around that step, so that an override cannot drop them.
 """
 
+from __future__ import annotations
+
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from stampede.algorithms.base import Algorithm, Context, reduce
 from stampede.algorithms.checks import checked_array, checked_loss
@@ -30,6 +30,9 @@ from stampede.ops.shifts import random_shift
 from stampede.replay.buffer import Batch
 from stampede.replay.demos import mixed
 from stampede.util.errors import ShapeError, TrainingError
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 _BUSIEST = 4
 # So that every new step is replayed soon, an actor's error gains a share of its rollout's mean, and counts for more.
@@ -90,7 +93,7 @@ class DQN(Algorithm):
         self.runs_freely = not settings.update_every
         self._unspent_steps = 0.0
         self._has_stepped = False  # whether the last loss went through the built-in one
-        self._target_quantiles = self.network.quantiles  # in each transition's target; 0 for a plain number
+        self._target_quantiles = context.config.network.quantiles  # in each transition's target; 0 for a plain number
         # Replay then holds finished rewards, since a bonus cannot be told from a reward later.
         self._has_bonus = self._overrides(DQN, "bonus", "rewards")
         self._has_own_priorities = self._overrides(DQN, "priorities")
@@ -139,7 +142,7 @@ class DQN(Algorithm):
 
     def updates(self, rollout: Rollout | None) -> Iterator[Tensor | None]:
         steps = "losses", "spare_losses", "loss", "transition_losses", "auxiliary_loss", "_step"
-        if not self.network.engine.is_compiled or self._overrides(DQN, *steps):
+        if not self._suits_kernels(DQN, *steps):
             return super().updates(rollout)
         return map(self._add_gradient, self._batches(rollout))
 
@@ -226,13 +229,13 @@ class DQN(Algorithm):
         rewards, discounts = self.n_step(batch)
         targets = self.bellman.squash(rewards[:, None] + discounts[:, None] * self.bellman.expand(values))
         if batch.action_gap:
-            targets = _lowered(targets, self.network.predict(batch.observations)[0], batch.actions, batch.action_gap)
+            targets = _lowered(targets, self._player.predict(batch.observations)[0], batch.actions, batch.action_gap)
         return (targets if self._target_quantiles else targets[:, 0]).astype(np.float32)
 
     def _next_values(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """The next observations' [batch, action, quantile] values, and the Q values that pick among their actions."""
-        outputs = (self.context.target or self.network).engine.quantiles(batch.next_observations)
-        return outputs, self.network.predict(batch.next_observations)[0] if self.settings.double else _mean(outputs)
+        outputs = (self.context.target_engine or self.context.engine).quantiles(batch.next_observations)
+        return outputs, self._player.predict(batch.next_observations)[0] if self.settings.double else _mean(outputs)
 
     def transition_losses(self, predictions: Tensor, targets: Tensor) -> Tensor:
         """[batch] losses, from the taken actions' values and their targets: [batch], or [batch, quantile]."""
@@ -271,7 +274,7 @@ class DQN(Algorithm):
         self._renew(batch, step.errors, step.priorities)
         if self.settings.skip_below and features[0].requires_grad:
             features[0].register_hook(self._thinned)
-        loss = self._weighed(step.losses if with_losses else torch.zeros_like(step.losses), batch)
+        loss = self._weighed(step.losses if with_losses else step.losses.new_zeros(step.losses.shape), batch)
         if self._demos and batch.recorded:
             loss = loss + reduce(self._demos.losses(step.q, batch), self.settings.reduction)
         if self._overrides(DQN, "auxiliary_loss"):
@@ -298,7 +301,7 @@ class DQN(Algorithm):
 
     def _add_gradient(self, batch: Batch) -> None:
         """The gradient of `loss`, by kernels."""
-        engine = self.network.engine
+        engine = self.context.engine
         targets = self.targets(batch)
         outputs = engine.quantiles(batch.observations, record=True)
         scale = 1 / len(outputs) if self.settings.reduction == "mean" else 1
@@ -309,7 +312,7 @@ class DQN(Algorithm):
         self._renew(batch, errors)
         limit = 1.0 if self.settings.loss == "huber" else math.inf
         gradients = np.zeros_like(outputs)
-        temporal_difference(outputs, batch.actions, goals, weights, limit, self.network.quantiles > 0, gradients)
+        temporal_difference(outputs, batch.actions, goals, weights, limit, self._target_quantiles > 0, gradients)
         if self._demos and batch.recorded:
             self._demos.add_gradients(_mean(outputs), batch, scale, gradients)
         if self.settings.skip_below:

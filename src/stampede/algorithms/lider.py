@@ -10,7 +10,7 @@ from stampede.algorithms.role import Role
 from stampede.envs.states import read_state, write_states
 from stampede.envs.vector import Driver, VectorEnv
 from stampede.frames import Frames
-from stampede.networks.network import Network
+from stampede.networks.engine import Player
 from stampede.ops.actions import select_actions
 from stampede.replay.episodes import Episode, EpisodeBuffers, Start
 from stampede.storage import migrations
@@ -31,7 +31,7 @@ class Refresher(Role):
         past: EpisodeBuffers,
         envs: VectorEnv,
         env_name: str,
-        teacher: Network | None,
+        teacher: Player | None,
         updater: OffPolicyUpdater,
         random: np.random.Generator,
     ) -> None:

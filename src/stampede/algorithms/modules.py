@@ -3,17 +3,15 @@
 from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
 
 from stampede.algorithms.base import Algorithm, Context
 from stampede.config.schema import Config, Replay
 from stampede.frames import FrameFormat
-from stampede.networks.engine import engine_for
 from stampede.networks.spec import NetworkSpec
 from stampede.optim.writes import Writes
 from stampede.replay.buffer import ReplayBuffer
 from stampede.util.errors import InputError, TrainingError
+from stampede.util.lazy import is_torch_loaded, torch
 
 
 def is_users(kind: type[Algorithm]) -> bool:
@@ -22,6 +20,8 @@ def is_users(kind: type[Algorithm]) -> bool:
 
 def construct(kind: type[Algorithm], settings: Any, context: Context) -> Algorithm:
     """Torch is seeded meanwhile, so that a module that is never trained is the same in every process."""
+    if not is_torch_loaded():
+        return kind(settings, context)
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(context.config.seed)
         return kind(settings, context)
@@ -31,19 +31,22 @@ def initial_module_weights(
     kind: type[Algorithm], settings: Any, config: Config, network: NetworkSpec, layout: FrameFormat
 ) -> np.ndarray:
     """Shared memory is laid out before any worker starts, so a user's algorithm is constructed once to find them."""
+    from stampede.networks.building import build_network, initial_network
+    from stampede.networks.engines import engine_for
+
     flat = [np.zeros(0, np.float32)]
 
-    def adopt(parameters: list[nn.Parameter]) -> None:
+    def adopt(parameters: list[torch.nn.Parameter]) -> None:
         if parameters:
-            flat.append(engine_for(nn.ParameterList(parameters), trained=True).weights.numpy())
+            flat.append(engine_for(torch.nn.ParameterList(parameters), trained=True).weights)
 
     if is_users(kind):
-        engine = engine_for(network.initialised(config.seed), trained=True)
+        engine = engine_for(initial_network(network, config.seed), trained=True)
         writes = Writes(engine, None)
         context = Context(
             config=config,
-            network=engine.network,
-            target=network.build() if getattr(settings, "target_every", 0) else None,
+            engine=engine,
+            target_engine=engine_for(build_network(network), False) if getattr(settings, "target_every", 0) else None,
             replay=ReplayBuffer(Replay(capacity=100), 1, layout, 0) if config.replay else None,
             random=np.random.default_rng(config.seed),
             steps=lambda: 0,

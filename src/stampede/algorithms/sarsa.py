@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from stampede.algorithms.async_q import AsyncQ, ValueSettings
 from stampede.algorithms.base import Context
@@ -32,18 +31,15 @@ class Sarsa(AsyncQ):
         return (promised[0], promised[1]) if promised else super().act(scores, epsilons)
 
     def targets(self, rollout: Rollout) -> np.ndarray:
-        self._promised = list(super().act(self.network.predict(rollout.frames[-1])[0], self._epsilons))
+        self._promised = list(super().act(self._player.predict(rollout.frames[-1])[0], self._epsilons))
         actions = np.concatenate([rollout.actions, self._promised[0][None]])
-        with torch.no_grad():
-            scores = rollout.unroll(self.context.target, with_last=True).scores.numpy(force=True)
-        values = np.take_along_axis(scores, actions[..., None], -1)[..., 0]
+        values = np.take_along_axis(self._rollout_scores(rollout), actions[..., None], -1)[..., 0]
         epsilons = np.broadcast_to(self._epsilons, rollout.actions.shape)[rollout.truncated]
 
         def final_value(observations: np.ndarray, states: np.ndarray) -> np.ndarray:
             """No action follows a truncation, so take the one that would have."""
-            assert self.context.target is not None
-            unplayed, _ = self.choose(self.network.predict(observations)[0], epsilons, self.random)
-            return self.context.target.predict(observations)[0][np.arange(len(unplayed)), unplayed]
+            unplayed, _ = self.choose(self._player.predict(observations)[0], epsilons, self.random)
+            return self._target_scores(observations)[np.arange(len(unplayed)), unplayed]
 
         return self.returns(rollout, rollout.next_values(values, final_value), 0.0)
 

@@ -1,10 +1,11 @@
 """Self-imitation (Oh et al. 2018): learn again from past steps whose return beat the present value."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import Tensor
 
 from stampede.algorithms.base import Algorithm
 from stampede.algorithms.role import Role
@@ -14,6 +15,9 @@ from stampede.ops.losses import policy_terms, self_imitation
 from stampede.optim.learner import Learner
 from stampede.replay.buffer import Batch, ReplayBuffer
 from stampede.replay.episodes import Episode, EpisodeBuffers
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 METRICS = ("useful_share",)
 METRICS_WITH_R = "useful_from_d", "useful_from_r"

@@ -1,18 +1,22 @@
 """Actor-critic on a shuffled pool: gather samples, train once on each minibatch, discard them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from itertools import starmap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field
-from torch import Tensor
 
 from stampede.algorithms.actor_critic import ActorCritic, LossSettings
 from stampede.algorithms.base import Context
 from stampede.algorithms.rollout import Rollout
 from stampede.config.base import Count, Integer
 from stampede.config.schema import Config
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class ShuffledSettings(LossSettings):

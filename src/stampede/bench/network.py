@@ -9,8 +9,10 @@ import numpy as np
 
 from stampede.config.schema import Config
 from stampede.envs.task import Task, median_image
-from stampede.networks.engine import Engine, engine_for, one_thread
-from stampede.networks.network import Head
+from stampede.networks.building import initial_network
+from stampede.networks.engine import Engine
+from stampede.networks.engines import engine_for, one_thread
+from stampede.networks.spec import Head
 from stampede.networks.trunks import SparseTrunk
 from stampede.storage.policy import network_spec_for
 from stampede.util.errors import InputError
@@ -35,7 +37,7 @@ class NetworkSpeed:
 
 
 def _act(flat: Engine, batch: np.ndarray) -> None:
-    flat.network.predict(batch[:ACTING_BATCH])
+    flat.player.predict(batch[:ACTING_BATCH])
 
 
 def _learn(flat: Engine, batch: np.ndarray) -> None:
@@ -60,7 +62,7 @@ def measure_network(config: Config, head: Head, seconds: float) -> NetworkSpeed:
     background = median_image(surveyed)
     frames = task.random_observations(np.random.SeedSequence(config.seed + 1), _STEPS_PLAYED)
     networks = [
-        engine_for(network_spec_for(env_spec, settings, head, background).initialised(config.seed), trained=True)
+        engine_for(initial_network(network_spec_for(env_spec, settings, head, background), config.seed), trained=True)
         for settings in (config.network, config.network.changed(path="dense"))
     ]
 

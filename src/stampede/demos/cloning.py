@@ -11,7 +11,7 @@ from stampede.config.guidance import Cloning
 from stampede.config.schedule import Horizon
 from stampede.config.schema import Optimizer
 from stampede.frames import Frames
-from stampede.networks.engine import engine_for
+from stampede.networks.engines import engine_for
 from stampede.networks.implicit import ImplicitNetwork
 from stampede.networks.layers import Convolution
 from stampede.networks.network import Network
@@ -146,9 +146,10 @@ class Cloner:
         for parameter in module.parameters():
             assert parameter.grad is not None
             parameter.grad.fill_(settings.l2 * (parameter.ndim > 1))
-        self._l2 = self.flat.gradients.clone()  # zero for biases
+        self.weights, self._gradients = self.flat.tensors
+        self._l2 = self._gradients.clone()  # zero for biases
         self._counters = Counters(1, ["gradient_norm"], None)
-        shared = SharedParameters(self.flat.weights.numpy(), optimizer, has_target=False)
+        shared = SharedParameters(self.flat.weights, optimizer, has_target=False)
         self._learner = Learner(self.flat, shared, self._counters, optimizer, Horizon(self.most_updates))
         self._learner.warm_up()
 
@@ -162,7 +163,7 @@ class Cloner:
     def update(self) -> float:
         """Return the batch's loss, without the L2 term."""
         loss = self.loss(self._sampler.draw(self._settings.batch, self._random))
-        self.flat.gradients.addcmul_(self.flat.weights, self._l2)
+        self._gradients.addcmul_(self.weights, self._l2)
         self._learner.apply(loss, follow=True)
         self._counters.add_steps(1)  # what a falling learning rate goes by
         return loss.item()

@@ -22,7 +22,7 @@ from stampede.demos.games import Conditions, Recording, open_game, replayed_fram
 from stampede.demos.summary import Summary, describe_demos
 from stampede.envs.atari import AtariEnvironment, action_codes
 from stampede.envs.task import Task, choose_task, unknown_environment
-from stampede.networks.engine import one_thread
+from stampede.networks.engines import one_thread
 from stampede.storage.policy import Policy, load_policy
 from stampede.util.errors import InputError, explaining_os_errors
 from stampede.util.files import PathLike

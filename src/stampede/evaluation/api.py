@@ -28,7 +28,7 @@ from stampede.envs.task import Factory, Task, choose_task
 from stampede.evaluation.audit import Audit
 from stampede.evaluation.match import Match
 from stampede.evaluation.scores import Evaluation
-from stampede.networks.engine import one_thread
+from stampede.networks.engines import one_thread
 from stampede.storage.policy import Policy, load_policy, player_of
 from stampede.util.errors import InputError, TrainingError, explaining_os_errors
 from stampede.util.machine import usable_cores

@@ -10,7 +10,7 @@ from stampede.envs.task import Task
 from stampede.envs.vector import Driver
 from stampede.evaluation.scores import Evaluation
 from stampede.frames import Frames
-from stampede.networks.network import Network
+from stampede.networks.engine import Player
 
 _GAMES_AT_ONCE = 4
 
@@ -23,7 +23,7 @@ class Match:
 
     def __init__(
         self,
-        network: Network,
+        network: Player,
         task: Task,
         selection: Selection,
         seed: np.random.SeedSequence,

@@ -20,7 +20,7 @@ from stampede.evaluation.api import evaluate, task_for
 from stampede.evaluation.scenes import film_start
 from stampede.evaluation.scores import Evaluation
 from stampede.evaluation.video import check_can_write
-from stampede.networks.engine import one_thread
+from stampede.networks.engines import one_thread
 from stampede.storage.folder import CONFIG, read_config
 from stampede.storage.policy import LATEST, Policy, PolicyCard, player_of
 from stampede.storage.sources import hub_library

@@ -78,6 +78,18 @@ def pour(gradient: np.ndarray, scale: float, pool: np.ndarray) -> None:
 
 
 @kernel
+def mix(slow: np.ndarray, weights: np.ndarray, share: float) -> None:
+    """Move `slow` that share of the way to `weights`. It counts from the nearer end, so that 1 gives an exact copy."""
+    for offset in range(0, len(slow), LANES):
+        start = load(slow, offset)
+        end = load(weights, offset)
+        if share < 0.5:
+            store(slow, offset, multiply_add(splat(share), end - start, start))
+        else:
+            store(slow, offset, multiply_add(splat(share) - splat(1), end - start, end))
+
+
+@kernel
 def adam(
     weights: np.ndarray,
     mirror: np.ndarray,

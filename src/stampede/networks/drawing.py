@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from stampede.frames import Observations
+from stampede.networks.engine import Prediction
 from stampede.networks.layers import Dense
-from stampede.networks.network import Network, Prediction, Trunk
+from stampede.networks.network import Network, Trunk
 from stampede.networks.trunks import PerceptronTrunk, SparseTrunk
 
 
@@ -31,7 +32,7 @@ class DrawingNetwork(Network):
 
     def predict(self, observations: Observations, states: np.ndarray | None = None) -> Prediction:
         """A network that is being trained explores. Any other makes no draw."""
-        if not (self.training and self.engine is not None and len(self.engine.gradients)):
+        if not (self.training and self.engine is not None and self.engine.is_trained):
             return super().predict(observations, states)
         with self.acting_draw(len(observations)):
             return super().predict(observations, states)

@@ -1,15 +1,11 @@
 """Layers whose weights are stored input-major, the layout that the sparse kernels read."""
 
-from typing import TypeVar
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from stampede.networks.geometry import Geometry
-
-Array = TypeVar("Array", Tensor, np.ndarray)
+from stampede.networks.sparse_layers import damped
 
 
 class Convolution(nn.Module):
@@ -24,16 +20,10 @@ class Convolution(nn.Module):
         self.bias = nn.Parameter(torch.zeros(geometry.filters)) if bias else None
         self.norm = nn.LayerNorm(geometry.filters) if layer_norm else None
 
-    def damped(self, weight: Array) -> Array:
-        """Scaling the mean over the input's channels is the same as scaling that of the weights, or their gradient."""
-        if self.still_weight == 1:
-            return weight
-        return weight - (1 - self.still_weight) / self.geometry.channels * weight.sum(2)[:, :, None]
-
     def forward(self, images: Tensor) -> Tensor:
         if any(self.geometry.padding):
             images = functional.pad(images, self.geometry.padding)
-        weight = self.damped(self.weight).permute(3, 2, 0, 1).contiguous()
+        weight = damped(self.weight, self.still_weight).permute(3, 2, 0, 1).contiguous()
         maps = functional.conv2d(images, weight, self.bias, self.geometry.stride)
         if self.norm is not None:
             maps = self.norm(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

@@ -1,6 +1,5 @@
 """An LSTM: by kernels for a few sequences on the CPU, and otherwise by torch."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from stampede.kernels import lstm as kernels
 from stampede.networks.layers import Dense
-
-# The kernels read the weights once for each sequence, and torch once for all.
-TORCH_FROM = 9
+from stampede.networks.recurrence import TORCH_FROM, unroll, unroll_backward
 
 
 class LSTM(nn.Module):
@@ -51,31 +47,6 @@ class LSTM(nn.Module):
             hiddens.append(hidden)
             cells.append(cell)
         return torch.cat([torch.stack(hiddens), torch.stack(cells)], 2)
-
-
-def unroll(features: np.ndarray, state: np.ndarray, ended: np.ndarray, weights: Any) -> tuple[np.ndarray, ...]:
-    """The states before each step, the gates, and the states after. `weights` are the parameters as arrays."""
-    befores, afters = np.empty((2, *features.shape[:2], state.shape[1]), np.float32)
-    gates = np.empty((*features.shape[:2], 2 * state.shape[1]), np.float32)
-    befores[0] = state
-    kernels.unroll(features, ended, befores, gates, afters, *weights)
-    return befores, gates, afters
-
-
-def unroll_backward(
-    features: np.ndarray, ended: np.ndarray, tape: Any, state_gradients: np.ndarray, parameters: Iterable[Any]
-) -> Tensor:
-    """Add to the parameters' gradients, and return the features'. This overwrites `state_gradients`."""
-    input_weights, input_biases, hidden_weights, hidden_biases = parameters
-    found = np.empty_like(tape[1])
-    kernels.unroll_backward(ended, hidden_weights.detach().numpy(), state_gradients, found, *tape)
-    gates = torch.from_numpy(found).flatten(0, 1)
-    hiddens = tape[0][..., : len(hidden_weights)]
-    for inputs, weights, biases in (features, input_weights, input_biases), (hiddens, hidden_weights, hidden_biases):
-        if weights.requires_grad:
-            weights.grad.addmm_(torch.from_numpy(inputs.reshape(len(gates), -1)).T, gates)
-            biases.grad.add_(gates.sum(0))
-    return (gates @ input_weights.detach().T).view(features.shape)
 
 
 class _Unroll(torch.autograd.Function):

@@ -1,6 +1,6 @@
 """A trunk, an optional LSTM, and linear heads."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,21 +8,25 @@ from torch import Tensor, nn
 
 from stampede.frames import Observations
 from stampede.kernels.heads import MASKED
+from stampede.networks.engine import Prediction
 from stampede.networks.layers import Dense
 from stampede.networks.lstm import LSTM
 from stampede.networks.sparse import SparseInputs
+from stampede.networks.spec import Head, NetworkSpec
 from stampede.networks.trunks import ConvolutionalTrunk, CustomTrunk, PerceptronTrunk, SparseTrunk
 from stampede.ops.distributions import Distribution, Gaussian
 
 Trunk = SparseTrunk | PerceptronTrunk | CustomTrunk
-Head = Literal["policy", "q"]
-Prediction = tuple[np.ndarray, np.ndarray, np.ndarray]  # scores, values, states
 
 
 class Outputs(NamedTuple):
     scores: Tensor  # [..., action]: logits, or Q values
     values: Tensor  # [...]: V, or the largest Q
     states: Tensor  # [..., state]: after the observation; of width 0 without an LSTM
+
+    def flattened(self) -> "Outputs":
+        """From [time, batch] steps to a row for each."""
+        return Outputs(*(output.flatten(0, 1) for output in self))
 
     def arrays(self) -> Prediction:
         return self.scores.numpy(force=True), self.values.numpy(force=True), self.states.numpy(force=True)
@@ -31,8 +35,7 @@ class Outputs(NamedTuple):
 class Network(nn.Module):
     moments: Tensor | None
 
-    def __init__(self, trunk: Trunk, spec: Any) -> None:
-        """`spec` is the `NetworkSpec` that built the trunk."""
+    def __init__(self, trunk: Trunk, spec: NetworkSpec) -> None:
         super().__init__()
         settings = spec.settings
         self.trunk = trunk
@@ -54,6 +57,7 @@ class Network(nn.Module):
         self._clips_inputs: bool = spec.clips_inputs
         self.has_plain_heads = not (spec.is_masked or self.distribution.shape)
         self.has_kernel_heads = self.has_plain_heads  # whether the kernels can compute them
+        self.kernel_spec = spec if spec.suits_kernels else None
         self.device = torch.device("cpu")
         self.engine: Any = None  # holds the weights, once one has been made for this network
 
@@ -65,8 +69,8 @@ class Network(nn.Module):
         """Frames that are packed against this are the quickest to read."""
         return self.trunk.background.numpy(force=True) if isinstance(self.trunk, ConvolutionalTrunk) else None
 
-    def move(self, device: torch.device) -> None:
-        self.device = device
+    def move(self, device: torch.device | str) -> None:
+        self.device = torch.device(device)
         self.to(device)
 
     def tensor(self, array: np.ndarray) -> Tensor:

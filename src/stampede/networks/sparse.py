@@ -12,17 +12,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from stampede.frames import Frames
 from stampede.kernels.simd import LANES
-from stampede.networks.layers import Convolution, Dense
+from stampede.networks.descriptions import ConvolutionalLayers
 from stampede.networks.patches import PatchConvolution
 from stampede.networks.sparse_layers import (
     ONE_SAMPLE,
-    GradientOf,
+    Arrays,
     PixelFinder,
     SparseConvolution,
     SparseDense,
@@ -69,8 +66,8 @@ class SparseInputs(ABC):
 class KernelPath(ABC):
     """A trunk by the kernels, up to the sums of its dense layer. Without one, up to its last convolution's output."""
 
-    def __init__(self, parameters: list[Tensor]) -> None:
-        self.parameters = parameters
+    def __init__(self, weight_of: Arrays) -> None:
+        self._weight_of = weight_of
         self._spare_tapes: list[tuple[int, Any]] = []
 
     @abstractmethod
@@ -87,17 +84,10 @@ class KernelPath(ABC):
     def forward(self, inputs: Any, tape: Any) -> np.ndarray: ...
 
     @abstractmethod
-    def backward(self, gradients: np.ndarray, inputs: Any, tape: Any, gradient_of: GradientOf) -> None: ...
+    def backward(self, gradients: np.ndarray, inputs: Any, tape: Any, gradient_of: Arrays) -> None: ...
 
     def borrow_tape(self, samples: int) -> Loan:
         return Loan(self._spare_tapes, samples, self._new_tape)
-
-    def __call__(self, inputs: SparseInputs, in_place: bool) -> Tensor:
-        """With `in_place`, gradients go straight into each parameter's `.grad`."""
-        if torch.is_grad_enabled():
-            return _Differentiable.apply(self, inputs, in_place, *self.parameters)
-        loan = self.borrow_tape(len(inputs))
-        return torch.from_numpy(self.forward(inputs, loan.buffers))
 
 
 class ChangedPixels(SparseInputs):
@@ -118,27 +108,24 @@ class SparsePath(KernelPath):
     """Convolutions and the first dense layer, before its activation, on byte images."""
 
     def __init__(
-        self, convolutions: Sequence[Convolution], dense: Dense | None, offset: Tensor, background: Tensor, scale: float
+        self, layers: ConvolutionalLayers, has_dense: bool, weight_of: Arrays, offset: np.ndarray, image: np.ndarray
     ) -> None:
-        """Without a `dense` layer it gives the last convolution's output, flattened."""
-        geometry = convolutions[0].geometry
-        image = background.numpy()
+        """`image` is the background. Without the dense layer it gives the last convolution's output, flattened."""
+        super().__init__(weight_of)
+        first, last = layers.geometries[0], layers.geometries[-1]
         # Otherwise the background gives zeros whatever the weights, and needs no pass of its own.
-        self._has_background = not offset.equal(background) or any(
-            layer.bias is not None or layer.norm is not None for layer in convolutions
-        )
+        self._has_background = not np.array_equal(offset, image) or layers.bias or layers.layer_norm
+        patches = PatchConvolution(first, image, layers.scale)
         self._layers = [
-            SparseConvolution(convolutions[0], PatchConvolution(geometry, image, scale), self._has_background)
+            SparseConvolution(layers, number, None if number else patches, self._has_background)
+            for number in range(len(layers.geometries))
         ]
-        self._layers += [SparseConvolution(each, None, self._has_background) for each in convolutions[1:]]
         self._shape = image.shape
-        last = convolutions[-1].geometry
-        self._dense = SparseFlatten(last) if dense is None else SparseDense(dense, last.cells)
-        super().__init__([p for layer in (*convolutions, dense) if layer is not None for p in layer.parameters()])
-        self._finder = PixelFinder(geometry, image, scale)
+        self._dense = SparseDense(layers.units, last.cells) if has_dense else SparseFlatten(last)
+        self._finder = PixelFinder(first, image, layers.scale)
         self._background_pixels = self._finder.allocate(1)
         if self._has_background:
-            PixelFinder(geometry, offset.numpy(), scale).find(image[None], 1.0, self._background_pixels)
+            PixelFinder(first, offset, layers.scale).find(image[None], 1.0, self._background_pixels)
         self._spare_pixels: list[tuple[int, Any]] = []
         self._spare_images: list[tuple[int, Any]] = []
         self._prepared = False
@@ -164,9 +151,9 @@ class SparsePath(KernelPath):
     def _prepare(self) -> None:
         changes: Any = self._background_pixels
         for layer in self._layers:
-            layer.take_weights()
+            layer.take_weights(self._weight_of)
             changes = layer.forward(ONE_SAMPLE, changes, layer.background) if self._has_background else None
-        self._dense.prepare(changes)
+        self._dense.prepare(self._weight_of, changes)
         self._prepared = True
 
     def forward(self, pixels: ChangedPixels, tape: _Tape) -> np.ndarray:
@@ -177,7 +164,7 @@ class SparsePath(KernelPath):
             changes = layer.forward(pixels.samples, changes, cells)
         return self._dense.forward(len(pixels.samples), changes, tape.order)
 
-    def backward(self, gradients: np.ndarray, pixels: ChangedPixels, tape: _Tape, gradient_of: GradientOf) -> None:
+    def backward(self, gradients: np.ndarray, pixels: ChangedPixels, tape: _Tape, gradient_of: Arrays) -> None:
         if not self._prepared:
             self._prepare()
         inputs = [pixels.loan.buffers, *tape.cells]
@@ -189,31 +176,3 @@ class SparsePath(KernelPath):
             if self._has_background:
                 layer.backward(ONE_SAMPLE, backgrounds[index], layer.background)
             layer.hand_over_gradients(gradient_of)
-
-
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, path: KernelPath, pixels: SparseInputs, in_place: bool, *parameters: Tensor) -> Tensor:
-        ctx.path = path
-        ctx.pixels = pixels
-        ctx.in_place = in_place
-        ctx.loan = path.borrow_tape(len(pixels))
-        ctx.save_for_backward(*parameters)
-        return torch.from_numpy(path.forward(pixels, ctx.loan.buffers))
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
-        parameters = ctx.saved_tensors
-        returned: dict[int, Tensor] = {}
-
-        def gradient_of(parameter: Tensor) -> np.ndarray:
-            # Handing autograd a fresh gradient costs three more passes over the weights.
-            if ctx.in_place and parameter.requires_grad and parameter.grad is not None:
-                return parameter.grad.numpy()
-            if parameter.data_ptr() not in returned:
-                returned[parameter.data_ptr()] = torch.zeros_like(parameter)
-            return returned[parameter.data_ptr()].numpy()
-
-        ctx.path.backward(gradients.contiguous().numpy(), ctx.pixels, ctx.loan.buffers, gradient_of)
-        return None, None, None, *(returned.get(parameter.data_ptr()) for parameter in parameters)

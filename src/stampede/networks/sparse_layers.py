@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from stampede.frames import FrameFormat, Frames
 from stampede.kernels import activation, convolution, dense, pixels
@@ -20,17 +19,24 @@ from stampede.kernels.compiler import Settled
 from stampede.kernels.dense import Order
 from stampede.kernels.pixels import Finder, Pixels
 from stampede.kernels.simd import BYTE_LANES, LANES, aligned_zeros, round_up
+from stampede.networks.descriptions import ConvolutionalLayers
 from stampede.networks.geometry import Geometry
-from stampede.networks.layers import Convolution, Dense
 from stampede.networks.patches import PatchConvolution
 
-GradientOf = Callable[[Tensor], np.ndarray]  # the array that collects a parameter's gradient
+Arrays = Callable[[str], np.ndarray]  # from a parameter's name in its trunk, to its values or its gradient
 
 ONE_SAMPLE = np.arange(1)
 
 
 def _matrix(rows: int, columns: int) -> np.ndarray:
     return aligned_zeros(rows * columns).reshape(rows, columns)
+
+
+def damped(weight: Any, still_weight: float) -> Any:
+    """Scaling the mean over a convolution's input channels is the same as scaling that of its weights, or gradient."""
+    if still_weight == 1:
+        return weight
+    return weight - (1 - still_weight) / weight.shape[2] * weight.sum(2)[:, :, None]
 
 
 class PixelFinder:
@@ -74,12 +80,16 @@ class PixelFinder:
 class SparseConvolution:
     """The first of a network has `patches`, and reads listed pixels or whole images. The others read cells."""
 
-    def __init__(self, layer: Convolution, patches: PatchConvolution | None, has_background: bool) -> None:
+    def __init__(
+        self, layers: ConvolutionalLayers, number: int, patches: PatchConvolution | None, has_background: bool
+    ) -> None:
         """Without `has_background`, the layer's output on the background is zero whatever its weights."""
-        self.layer = layer
+        self._name = f"convolutions.{number}"
+        self._still_weight = layers.still_weight_of(number)
+        self._has_bias = layers.bias
         self._patches = patches
         is_first = patches is not None
-        self.geometry = geometry = layer.geometry
+        self.geometry = geometry = layers.geometries[number]
         planes = geometry.channels + is_first
         width = geometry.cell_width
         self._offsets = geometry.packed_offsets(planes)
@@ -92,8 +102,8 @@ class SparseConvolution:
         self._block = block_lanes(len(lanes))
         self._convolve = Settled(convolution.convolve_pixels if is_first else convolution.convolve_cells)
         self._weights, self._weight_gradients = (_matrix(*geometry.packed_shape(planes)) for _ in range(2))
-        self._norm = _matrix(0 if layer.norm is None else 5, width)
-        if layer.norm is not None:
+        self._norm = _matrix(5 * layers.layer_norm, width)
+        if layers.layer_norm:
             self._norm[activation.PRESENT, : geometry.filters] = 1 / geometry.filters
         self.background = background = self.allocate(1, keeps_sums=True)
         self._biases = _matrix(geometry.cells, width)
@@ -119,17 +129,16 @@ class SparseConvolution:
             sums=_matrix(most * (keeps_sums or len(self._norm) > 0), width),
         )
 
-    def take_weights(self) -> None:
-        layer = self.layer
-        weights = layer.damped(layer.weight.detach().numpy())
+    def take_weights(self, weight_of: Arrays) -> None:
+        weights = damped(weight_of(f"{self._name}.weight"), self._still_weight)
         convolution.pack_weights(weights.reshape(-1, self.geometry.filters), self._offsets, self._weights.ravel())
         if self._patches is not None:
             self._patches.take_weights(weights)
-        if layer.bias is not None:
-            self._biases[:, : self.geometry.filters] = layer.bias.detach().numpy()
-        if layer.norm is not None:
-            self._norm[activation.GAIN, : self.geometry.filters] = layer.norm.weight.detach().numpy()
-            self._norm[activation.SHIFT, : self.geometry.filters] = layer.norm.bias.detach().numpy()
+        if self._has_bias:
+            self._biases[:, : self.geometry.filters] = weight_of(f"{self._name}.bias")
+        if len(self._norm):
+            self._norm[activation.GAIN, : self.geometry.filters] = weight_of(f"{self._name}.norm.weight")
+            self._norm[activation.SHIFT, : self.geometry.filters] = weight_of(f"{self._name}.norm.bias")
 
     def forward(self, samples: np.ndarray, inputs: Any, outputs: Cells) -> Cells:
         """`samples` picks among pixels. Of cells, all are taken in order."""
@@ -152,33 +161,28 @@ class SparseConvolution:
         else:
             convolution.convolve_cells_backward(len(samples), inputs, self._places, self._weights, *common)
 
-    def hand_over_gradients(self, gradient_of: GradientOf) -> None:
-        layer = self.layer
+    def hand_over_gradients(self, gradient_of: Arrays) -> None:
         filters = self.geometry.filters
-        collected = gradient_of(layer.weight)
-        found = collected if layer.still_weight == 1 else np.zeros_like(collected)
+        collected = gradient_of(f"{self._name}.weight")
+        found = collected if self._still_weight == 1 else np.zeros_like(collected)
         convolution.unpack_gradients(self._weight_gradients.ravel(), self._offsets, found.reshape(-1, filters))
         if self._patches is not None:
             self._patches.hand_over_gradients(found)
         if found is not collected:
-            collected += layer.damped(found)
-        if layer.bias is not None:
-            gradient_of(layer.bias)[:] += self._sum_gradients.sum(0)[:filters]
+            collected += damped(found, self._still_weight)
+        if self._has_bias:
+            gradient_of(f"{self._name}.bias")[:] += self._sum_gradients.sum(0)[:filters]
         self._sum_gradients.fill(0)
-        if layer.norm is not None:
-            for parameter, row in (
-                (layer.norm.weight, activation.GAIN_GRADIENT),
-                (layer.norm.bias, activation.SHIFT_GRADIENT),
-            ):
-                gradient_of(parameter)[:] += self._norm[row, :filters]
+        if len(self._norm):
+            for name, row in ("weight", activation.GAIN_GRADIENT), ("bias", activation.SHIFT_GRADIENT):
+                gradient_of(f"{self._name}.norm.{name}")[:] += self._norm[row, :filters]
                 self._norm[row] = 0
 
 
 class SparseDense:
-    def __init__(self, layer: Dense, positions: int) -> None:
-        self.layer = layer
+    def __init__(self, units: int, positions: int) -> None:
         self._positions = positions
-        self._units = len(layer.bias)
+        self._units = units
         self._width = round_up(self._units, LANES)
         self._lanes = block_lanes(self._width // LANES)
         self._background_order = self.allocate(1)
@@ -192,9 +196,9 @@ class SparseDense:
         extra = self._width - self._units
         return np.pad(matrix, ((0, 0), (0, extra))) if extra else matrix
 
-    def prepare(self, background: Cells | None) -> None:
-        self._weights = self._widened(np.ascontiguousarray(self.layer.weight.detach().numpy()))
-        self._base = self._widened(self.layer.bias.detach().numpy()[None])
+    def prepare(self, weight_of: Arrays, background: Cells | None) -> None:
+        self._weights = self._widened(np.ascontiguousarray(weight_of("dense.weight")))
+        self._base = self._widened(weight_of("dense.bias")[None])
         if background is not None:
             self._base = self._multiply(1, background, self._background_order)
 
@@ -208,11 +212,11 @@ class SparseDense:
         return outputs
 
     def backward(
-        self, gradients: np.ndarray, inputs: Cells, background: Cells | None, order: Order, gradient_of: GradientOf
+        self, gradients: np.ndarray, inputs: Cells, background: Cells | None, order: Order, gradient_of: Arrays
     ) -> None:
         summed = gradients.sum(0, keepdims=True)
-        gradient_of(self.layer.bias)[:] += summed[0]
-        collected = gradient_of(self.layer.weight)
+        gradient_of("dense.bias")[:] += summed[0]
+        collected = gradient_of("dense.weight")
         widened = self._widened(collected)
         for cells, pairs, upstream in (inputs, order, gradients), (background, self._background_order, summed):
             if cells is not None:
@@ -231,7 +235,7 @@ class SparseFlatten:
     def allocate(self, samples: int) -> Any:
         return None
 
-    def prepare(self, background: Cells | None) -> None:
+    def prepare(self, weight_of: Arrays, background: Cells | None) -> None:
         if background is not None:
             self._base = background.values[: len(self._base), : self._filters]
 
@@ -246,7 +250,7 @@ class SparseFlatten:
         return maps.reshape(samples, -1)
 
     def backward(
-        self, gradients: np.ndarray, inputs: Cells, background: Cells | None, order: Any, gradient_of: GradientOf
+        self, gradients: np.ndarray, inputs: Cells, background: Cells | None, order: Any, gradient_of: Arrays
     ) -> None:
         samples = len(gradients)
         maps = gradients.reshape(samples, *self._base.shape)

@@ -9,6 +9,7 @@ from torch import nn
 from stampede.config.layers import load_preset
 from stampede.config.network import Network as NetworkSettings
 from stampede.kernels.tiles import FEATURE_BYTES, MOST_FEATURES
+from stampede.networks.building import initial_network
 from stampede.networks.spec import NetworkSpec
 from stampede.networks.trunks import SparseTrunk
 from stampede.util.errors import InputError, suggest
@@ -49,7 +50,7 @@ def sparse_trunk(envs: gymnasium.vector.VectorEnv, seed: int = 0, **settings: An
         raise InputError('trunk="tiles" is for observations of tiles, and no other trunk can read them.')
     background = None if is_tiled else _background(envs, seed)
     spec = NetworkSpec(network, "policy", space.shape, True, 1, background=background, is_stack=True)
-    trunk = spec.initialised(seed).trunk
+    trunk = initial_network(spec, seed).trunk
     if not isinstance(trunk, SparseTrunk):
         raise InputError(f"The trunk '{network.trunk}' has no convolutions for observations of shape {space.shape}.")
     return trunk

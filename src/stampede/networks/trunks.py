@@ -10,9 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from stampede.frames import Frames
+from stampede.networks.descriptions import ConvolutionalLayers
+from stampede.networks.differentiable import run_path
 from stampede.networks.geometry import Geometry
 from stampede.networks.layers import Convolution, Dense
 from stampede.networks.sparse import KernelPath, SparseInputs, SparsePath
+from stampede.networks.sparse_layers import Arrays
 from stampede.util.errors import InputError
 
 
@@ -37,8 +40,9 @@ class SparseTrunk(nn.Module):
         # lets gradients be written in place.
         self.owned = False
         self._sparse: KernelPath | None = None
+        self._sparse_parameters: dict[str, nn.Parameter] = {}
 
-    def _new_path(self, dense: Dense | None) -> KernelPath:
+    def _new_path(self, has_dense: bool, weight_of: Arrays) -> KernelPath:
         raise NotImplementedError
 
     def weights_changed(self) -> None:
@@ -62,7 +66,12 @@ class SparseTrunk(nn.Module):
         if isinstance(images, Tensor):
             self.samples_by_path["dense"] += len(images)
             return self.features_from(self.maps(images))
-        outputs = self.sparse_path(images)(images, self.owned)
+        assert self._sparse is not None
+        self.samples_by_path["sparse"] += len(images)
+        if not self.owned:
+            self._find_sparse_parameters()
+            self._sparse.forget_weights()
+        outputs = run_path(self._sparse, images, self._sparse_parameters, self.owned)
         return self._activated(outputs if self._is_plain else self.dense.after_relu(outputs))
 
     @property
@@ -72,13 +81,6 @@ class SparseTrunk(nn.Module):
 
     def _activated(self, sums: Tensor) -> Tensor:
         return (sums if self.norm is None else self.norm(sums)).relu()
-
-    def sparse_path(self, pixels: SparseInputs) -> KernelPath:
-        assert self._sparse is not None
-        self.samples_by_path["sparse"] += len(pixels)
-        if not self.owned:
-            self._sparse.forget_weights()
-        return self._sparse
 
     def scaled(self, images: Tensor) -> Tensor:
         """What the first convolution sees."""
@@ -95,20 +97,28 @@ class SparseTrunk(nn.Module):
         return self._activated(self.dense(maps.permute(0, 2, 3, 1).flatten(1)))
 
     def find_changes(self, images: np.ndarray | Frames) -> SparseInputs | None:
-        """None where the dense path is wanted, or is the only one that applies."""
-        sparse = self._usable_path(images.shape[1:], images.dtype) if len(images) else None
-        return sparse.find_changes(images) if sparse else None
+        path = self.path_for(images)
+        return path.find_changes(images) if path else None
 
-    def _usable_path(self, shape: tuple[int, ...], dtype: np.dtype) -> KernelPath | None:
-        if self.path == "dense" or dtype != np.uint8:
+    def path_for(self, images: np.ndarray | Frames) -> KernelPath | None:
+        """None where the dense path is wanted, or is the only one that applies."""
+        if self.path == "dense" or images.dtype != np.uint8 or not len(images):
             return None
         if self._sparse is None:
             if not self.dense.weight.is_cpu or self.dense.weight.dtype != torch.float32:
                 return None
-            self._sparse = self._new_path(self.dense if self._is_plain else None)
-        if shape != self._shape:
-            raise ValueError(f"expected images of shape {self._shape}, got {shape}")
+            self._find_sparse_parameters()
+            parameters = self._sparse_parameters  # so that the path does not refer back to this module
+            self._sparse = self._new_path(self._is_plain, lambda name: parameters[name].detach().numpy())
+        if images.shape[1:] != self._shape:
+            raise ValueError(f"expected images of shape {self._shape}, got {images.shape[1:]}")
         return self._sparse
+
+    def _find_sparse_parameters(self) -> None:
+        layers = ("convolutions.", "dense.", "activation.") if self._is_plain else ("convolutions.",)
+        self._sparse_parameters.update(
+            (name, each) for name, each in self.named_parameters() if name.startswith(layers)
+        )
 
 
 class ConvolutionalTrunk(SparseTrunk):
@@ -117,28 +127,21 @@ class ConvolutionalTrunk(SparseTrunk):
     offset: Tensor
     background: Tensor
 
-    def __init__(
-        self,
-        geometries: Sequence[Geometry],
-        units: int,
-        *,
-        scale: float,
-        bias: bool = True,
-        layer_norm: bool = False,
-        still_weight: float = 1.0,
-        path: str = "auto",
-    ) -> None:
-        first = geometries[0]
-        layers = [Convolution(first, bias, layer_norm, still_weight)]
-        layers += [Convolution(geometry, bias, layer_norm) for geometry in geometries[1:]]
-        super().__init__(layers, units, (first.channels, first.height, first.width), layer_norm, path)
-        self.scale = scale
+    def __init__(self, layers: ConvolutionalLayers, path: str = "auto") -> None:
+        first = layers.geometries[0]
+        convolutions = [
+            Convolution(geometry, layers.bias, layers.layer_norm, layers.still_weight_of(number))
+            for number, geometry in enumerate(layers.geometries)
+        ]
+        shape = first.channels, first.height, first.width
+        super().__init__(convolutions, layers.units, shape, layers.layer_norm, path)
+        self._layers = layers
+        self.scale = layers.scale
         for name in "offset", "background":
             self.register_buffer(name, torch.zeros(self._shape, dtype=torch.uint8))
 
-    def set_images(self, offset: np.ndarray | None, background: np.ndarray) -> None:
-        if offset is not None:
-            self.offset.copy_(torch.from_numpy(offset))
+    def set_images(self, offset: np.ndarray, background: np.ndarray) -> None:
+        self.offset.copy_(torch.from_numpy(offset))
         self.background.copy_(torch.from_numpy(background))
         self._sparse = None
 
@@ -147,9 +150,8 @@ class ConvolutionalTrunk(SparseTrunk):
         maps = maps.sub_(self.offset.to(maps.dtype)[None].contiguous(memory_format=torch.channels_last))
         return maps.mul_(self.scale)
 
-    def _new_path(self, dense: Dense | None) -> KernelPath:
-        layers = [layer for layer in self.convolutions if isinstance(layer, Convolution)]
-        return SparsePath(layers, dense, self.offset, self.background, self.scale)
+    def _new_path(self, has_dense: bool, weight_of: Arrays) -> KernelPath:
+        return SparsePath(self._layers, has_dense, weight_of, self.offset.numpy(), self.background.numpy())
 
 
 class PerceptronTrunk(nn.Module):

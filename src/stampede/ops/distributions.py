@@ -3,16 +3,21 @@
 `sample` draws from (1−ε)·π + ε·uniform and returns the log of that chance. `terms` gives log π(a|s) and the entropy.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from stampede.ops.actions import select_actions
 from stampede.ops.losses import policy_terms
 from stampede.ops.shapes import same_shape
+from stampede.util.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Choices = tuple[np.ndarray, np.ndarray]
 

@@ -1,12 +1,15 @@
 """Loss terms, one value for each sample. Targets and advantages carry no gradient."""
 
-import math
+from __future__ import annotations
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import math
+from typing import TYPE_CHECKING
 
 from stampede.ops.shapes import same_shape
+from stampede.util.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def chosen(scores: Tensor, actions: Tensor) -> Tensor:
@@ -29,13 +32,13 @@ def policy_terms(logits: Tensor, actions: Tensor, floor: float = 0.0, offset: fl
 
 def squared_error(predictions: Tensor, targets: Tensor) -> Tensor:
     same_shape(predictions=predictions, targets=targets)
-    return functional.mse_loss(predictions, targets, reduction="none")
+    return torch.nn.functional.mse_loss(predictions, targets, reduction="none")
 
 
 def huber(predictions: Tensor, targets: Tensor) -> Tensor:
     """½δ² up to |δ| = 1, and |δ| − ½ beyond."""
     same_shape(predictions=predictions, targets=targets)
-    return functional.huber_loss(predictions, targets, reduction="none")
+    return torch.nn.functional.huber_loss(predictions, targets, reduction="none")
 
 
 def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
@@ -78,6 +81,6 @@ def quantile_huber(predictions: Tensor, targets: Tensor) -> Tensor:
 
 def large_margin(q: Tensor, actions: Tensor, margin: float, temperature: float = 0.0) -> Tensor:
     """max_a [Q(a) + margin·(a ≠ a_E)] − Q(a_E), for each row's recorded action a_E. With τ, max is τ·ln Σ exp(·/τ)."""
-    raised = q + margin * (1 - functional.one_hot(actions, q.shape[1]))
+    raised = q + margin * (1 - torch.nn.functional.one_hot(actions, q.shape[1]))
     highest = temperature * (raised / temperature).logsumexp(1) if temperature else raised.max(1).values
     return highest - chosen(q, actions)

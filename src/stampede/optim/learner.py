@@ -1,26 +1,32 @@
 """A worker's private network, and how its gradients reach the shared weights."""
 
+from __future__ import annotations
+
 import math
 import time
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from stampede.config.schedule import Horizon
 from stampede.config.schema import Optimizer
 from stampede.kernels import optimizers as kernels
 from stampede.kernels.atomics import observe, publish
 from stampede.kernels.simd import BLOCK
-from stampede.networks.engine import Engine, engine_for
-from stampede.networks.network import Network
+from stampede.networks.engine import Engine, Player
 from stampede.optim.copies import SlowCopy, catch_up_share
 from stampede.optim.parameters import SharedParameters
 from stampede.optim.step import Rates, clip_scale, fused_step, rates_at, torch_step
 from stampede.optim.writes import Writes
 from stampede.util.counters import Counters
 from stampede.util.errors import DivergenceError, TrainingError
+from stampede.util.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from stampede.networks.network import Network
 
 
 @dataclass
@@ -41,33 +47,41 @@ class Learner:
         self, own: Engine, shared: SharedParameters, counters: Counters, settings: Optimizer, horizon: Horizon
     ) -> None:
         self.own = own
-        self.network = own.network
         self.shared = shared
         self.counters = counters
         self._settings = settings
         self._horizon = horizon
         self.version = -1  # the update count of the private weights
-        self.acting: Network = self.network  # picks the actions
-        self.target: Network | None = None
+        self.acting: Player = own.player  # picks the actions
+        self.target: Engine | None = None
         self._followers: list[_Follower] = []
         self._resets = 0  # of the shared weights, as last seen
         self.writes: Writes | None = None  # if the algorithm is the user's
 
-    def keep(self, slow_copy: SlowCopy, network: Network, leads: bool) -> None:
-        """Let a network follow the shared target or average."""
-        self._followers.append(_Follower(slow_copy, engine_for(network, trained=False), leads))
+    @property
+    def network(self) -> Network:
+        return self.own.network
+
+    def keep(self, slow_copy: SlowCopy, engine: Engine, leads: bool) -> None:
+        """Let an engine follow the shared target or average."""
+        self._followers.append(_Follower(slow_copy, engine, leads))
         if slow_copy.name == "target":
-            self.target = network
+            self.target = engine
         else:
-            self.acting = network
+            self.acting = engine.player
 
     def warm_up(self) -> None:
         """Compile or load the kernels now, so that the run's clock and speed leave that out."""
-        self.own.gradients.zero_()
+        self._clear_gradient()
         weights, mirror, gradient, mean, square = np.zeros((5, BLOCK), np.float32)
         fused_step(self._settings, weights, mirror, gradient, mean, square, 1.0, Rates(kernels.norm(gradient)), 1)
         if self.shared.pool.size > 1:
             self.shared.pool.add(gradient, 1.0)
+        if self._followers:
+            kernels.mix(mirror, weights, 1.0)
+
+    def _clear_gradient(self) -> None:
+        self.own.gradients.fill(0)
 
     def pull(self) -> None:
         if self.writes and (resets := observe(self.shared["resets"], 0)) != self._resets:
@@ -84,15 +98,18 @@ class Learner:
                 self.writes.forget()
         self._follow_copies()
 
-    def _vector(self, name: str) -> Tensor:
+    def _vector(self, name: str) -> Any:
         """The newest weights, or one of their slow copies."""
-        return torch.from_numpy(self.shared[name])
+        return self.shared[name]
+
+    def _mix(self, name: str, share: float) -> None:
+        kernels.mix(self.shared[name], self.shared["weights"], share)
 
     def keep_writes(self, can_share: bool) -> None:
         """From now on, what the algorithm writes to its networks reaches the shared weights, or is refused."""
         self.writes = Writes(self.own, self.shared["weights"] if can_share else None)
         for follower in self._followers:
-            shared = self.shared[follower.slow_copy.name][: len(follower.engine.weights)]
+            shared = self.shared[follower.slow_copy.name][: len(follower.engine.tensors[0])]
             follower.writes = Writes(follower.engine, shared if can_share else None)
 
     def share_writes(self) -> None:
@@ -103,8 +120,8 @@ class Learner:
         """See `Algorithm.reset`. The three tensors have one shape."""
         if not (self.writes and self.writes.can_share):
             raise TrainingError("The algorithm resets weights, which needs one machine and the CPU, after __init__.")
-        first = (parameter.data_ptr() - self.own.weights.data_ptr()) // parameter.element_size()
-        if not (isinstance(parameter, nn.Parameter) and 0 <= first < len(self.own.weights)):
+        first = (parameter.data_ptr() - self.own.tensors[0].data_ptr()) // parameter.element_size()
+        if not (isinstance(parameter, torch.nn.Parameter) and 0 <= first < len(self.own.weights)):
             raise TrainingError("reset() takes a layer or a parameter of self.network, or of a trainable module.")
         self.share_writes()
         self.shared.reset(first + np.flatnonzero(where.numpy()), values[where].numpy(force=True), keep)
@@ -129,7 +146,7 @@ class Learner:
     @property
     def _gradient(self) -> np.ndarray:
         """What the next update applies."""
-        return self.shared.pool.gradient if self.shared.pool.size > 1 else self.own.gradients.numpy()
+        return self.shared.pool.gradient if self.shared.pool.size > 1 else self.own.gradients
 
     def _update(self, scale: float, follow: bool) -> None:
         count = self.counters.updates + 1
@@ -160,13 +177,13 @@ class Learner:
         return clip_scale(self._settings, norm)
 
     def _gradient_norm(self) -> float:
-        return kernels.norm(self.own.gradients.numpy())
+        return kernels.norm(self.own.gradients)
 
     def _add_to_pool(self, scale: float) -> None:
-        self.shared.pool.add(self.own.gradients.numpy(), scale)
+        self.shared.pool.add(self.own.gradients, scale)
 
     def _step(self, scale: float, rates: Rates, count: int, follow: bool) -> None:
-        mirror = self.own.weights.numpy()[: None if follow else 0]
+        mirror = self.own.weights[: None if follow else 0]
         vectors = self.shared["weights"], mirror, self._gradient, self.shared["mean"], self.shared["square"]
         fused_step(self._settings, *vectors, scale, rates, count)
 
@@ -178,8 +195,7 @@ class Learner:
             if follower.writes and max(due, shared_number[0]) != follower.number:
                 follower.writes.share()
             if due > shared_number[0]:
-                share = catch_up_share(slow_copy, shared_number[0], due)
-                self._vector(slow_copy.name).lerp_(self._vector("weights"), share)
+                self._mix(slow_copy.name, catch_up_share(slow_copy, shared_number[0], due))
                 publish(shared_number, 0, due)
             number = observe(shared_number, 0)
             if number != follower.number:
@@ -200,13 +216,19 @@ class DeviceLearner(Learner):
         super().__init__(own, shared, counters, settings, horizon)
         self._originals = {name: shared[name] for name in ("weights", "mean", "square", "target", "average")}
         self._originals["pool"] = shared.pool.gradient
-        self._vectors = {
-            name: torch.tensor(array, device=own.weights.device) for name, array in self._originals.items()
-        }
+        self._weights, self._gradients = own.tensors
+        device = self._weights.device
+        self._vectors = {name: torch.tensor(array, device=device) for name, array in self._originals.items()}
         self._published_at = time.monotonic()
 
     def _vector(self, name: str) -> Tensor:
         return self._vectors[name]
+
+    def _mix(self, name: str, share: float) -> None:
+        self._vectors[name].lerp_(self._vectors["weights"], share)
+
+    def _clear_gradient(self) -> None:
+        self._gradients.zero_()
 
     def publish(self) -> None:
         for name, vector in self._vectors.items():
@@ -214,18 +236,18 @@ class DeviceLearner(Learner):
         self._published_at = time.monotonic()
 
     def _gradient_norm(self) -> float:
-        return self.own.gradients.norm().item()
+        return self._gradients.norm().item()
 
     def _add_to_pool(self, scale: float) -> None:
-        self._vectors["pool"].add_(self.own.gradients, alpha=scale / self.shared.pool.size)
-        self.own.gradients.zero_()
+        self._vectors["pool"].add_(self._gradients, alpha=scale / self.shared.pool.size)
+        self._clear_gradient()
 
     def _step(self, scale: float, rates: Rates, count: int, follow: bool) -> None:
         weights, mean, square, pooled = map(self._vector, ("weights", "mean", "square", "pool"))
         torch_step(
-            self._settings, weights, pooled if len(pooled) else self.own.gradients, mean, square, scale, rates, count
+            self._settings, weights, pooled if len(pooled) else self._gradients, mean, square, scale, rates, count
         )
         if follow:
-            self.own.weights.copy_(weights)
+            self._weights.copy_(weights)
         if time.monotonic() - self._published_at > self._PUBLISH_SECONDS:
             self.publish()

@@ -1,10 +1,12 @@
 """What a user's algorithm writes into its network. That is a private copy, which the next update would overwrite."""
 
+from __future__ import annotations
+
 import numpy as np
-import torch
 
 from stampede.networks.engine import Engine
 from stampede.util.errors import TrainingError
+from stampede.util.lazy import torch
 
 
 def _have_same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
@@ -18,7 +20,8 @@ class Writes:
         """Without `shared` weights in this machine's memory, a write is refused."""
         self._engine = engine
         self._shared = shared
-        self._known = engine.weights.clone()
+        self._weights = engine.tensors[0]
+        self._known = self._weights.clone()
         self._places = self._addresses()
 
     def _addresses(self) -> list[int]:
@@ -30,10 +33,10 @@ class Writes:
 
     def forget(self) -> None:
         """After the runtime's own change to the private weights."""
-        self._known.copy_(self._engine.weights)
+        self._known.copy_(self._weights)
 
     def share(self) -> None:
-        weights = self._engine.weights
+        weights = self._weights
         if self._addresses() != self._places:
             raise TrainingError(
                 "The algorithm replaced a layer or a parameter of its network, which would then never be trained. "

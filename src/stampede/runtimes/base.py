@@ -12,7 +12,7 @@ from stampede.runtimes.worker import WorkerGroup
 from stampede.util.errors import InputError
 from stampede.util.machine import usable_cores
 
-PRELOAD = "stampede.runtimes.roles"  # what a worker imports while it waits for its job
+_WITH_KERNELS = "actor-critic", "async-q", "dqn", "sarsa", "shuffled"  # algorithms that need no autograd
 
 # Gives the workers once the run's `SharedState` exists. It also takes a function that shows notices.
 Launch = Callable[[Any, Callable[[str], None]], WorkerGroup]
@@ -46,6 +46,22 @@ class Placement:
     @property
     def learners(self) -> list[int]:
         return [number for number, worker in enumerate(self.workers) if worker.trains_on]
+
+
+def needs_torch(config: Config) -> bool:
+    """Whether workers may. It must be true where they draw from torch's generator, which is seeded only if loaded."""
+    network = config.network
+    name = config.algorithm["name"]
+    has_own_code = config.atari is None or config.wrappers or network.module or name not in _WITH_KERNELS
+    has_other_layers = network.lstm or network.layer_norm or network.trunk == "mlp" or network.path == "dense"
+    has_other_losses = config.imitation or (config.demos.path and name != "dqn")
+    has_other_networks = config.adviser.policy or config.transfer.frozen != "none"
+    return bool(has_own_code or has_other_layers or has_other_losses or has_other_networks or config.device != "cpu")
+
+
+def preloads(config: Config) -> list[str]:
+    """What a worker imports while it waits for its job."""
+    return ["stampede.runtimes.roles", *["stampede.networks.engines"] * needs_torch(config)]
 
 
 def split(actors: int, groups: int) -> list[range]:
@@ -87,6 +103,7 @@ class Runtime:
         return f"{actors} in {workers} {config.runtime} worker{'s' * (workers > 1)} on {config.device}"
 
     def launch(self, config: Config, address: str | None, cleanup: contextlib.ExitStack) -> Launch:
-        """This comes before torch is imported, so that workers load it while the run is assembled."""
-        group = cleanup.enter_context(contextlib.closing(ProcessGroup(len(self.place(config).workers), PRELOAD)))
+        """This comes before torch is imported, so that workers load their libraries while the run is assembled."""
+        group = ProcessGroup(len(self.place(config).workers), preloads(config))
+        cleanup.callback(group.close)
         return lambda shared, note: group

@@ -12,7 +12,6 @@ import numpy as np
 from stampede.algorithms.role import Role
 from stampede.envs.spec import EnvSpec
 from stampede.evaluation.match import Match
-from stampede.networks.engine import engine_for
 from stampede.runtimes.base import Stream
 from stampede.runtimes.state import SharedState
 from stampede.runtimes.worker import Evaluated, Filmed, Send
@@ -32,7 +31,7 @@ class Evaluator(Role):
     name = "evaluator"
 
     def __init__(self, shared: SharedState, send: Send) -> None:
-        self._frozen = engine_for(shared.spec.network_spec.build(), trained=False)
+        self._frozen = shared.spec.engine(trained=False)
         self._task = shared.spec.task
         self._config = shared.spec.config
         self._shared = shared.parameters
@@ -68,11 +67,11 @@ class Evaluator(Role):
         settings = self._config.evaluation
         seed = np.random.SeedSequence(self._config.seed, spawn_key=(0, Stream.EVALUATION, mark))
         self._frozen.load(self._shared.acting)
-        match = Match(self._frozen.network, self._task, settings, seed, settings.games, settings.steps)
+        match = Match(self._frozen.player, self._task, settings, seed, settings.games, settings.steps)
         with contextlib.closing(match):
             for _ in match.play():
                 yield
-        weights = np.array(self._frozen.weights.numpy())
+        weights = self._frozen.weights.copy()
         self._send(Evaluated(steps, updates, weights, match.result(), match.mean_score_of_choices))
         self._finished_mark = mark
         if settings.clip != "none":

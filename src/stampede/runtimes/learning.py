@@ -1,19 +1,22 @@
 """The roles that learn from rollouts. `ActorLearner` also collects them, and is the whole of `local` and `hogwild`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import Tensor
 
 from stampede.algorithms.base import Algorithm
 from stampede.algorithms.role import Role
 from stampede.algorithms.rollout import Rollout
-from stampede.networks.trunks import SparseTrunk
 from stampede.optim.learner import Learner
 from stampede.runtimes.collector import RolloutCollector
 from stampede.util.errors import TrainingError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass
@@ -56,10 +59,10 @@ class Learning(Role):
             self.learner.apply(loss, self.algorithm.follows_updates)
             self._tell_of_updates()
             applied = True
-        if applied and isinstance(self.learner.network.trunk, SparseTrunk):
-            for path, samples in self.learner.network.trunk.samples_by_path.items():
+        if applied:
+            for path, samples in self.learner.own.samples_by_path.items():
                 self.learner.counters.metrics.record("sparse_share", path == "sparse", samples)
-            self.learner.network.trunk.samples_by_path.clear()
+            self.learner.own.samples_by_path.clear()
         return applied
 
     def get_state(self) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def _explained(error: BaseException, number: int) -> TrainingError:
     return TrainingError(f"Worker {number} failed:\n{traceback.format_exc().rstrip()}")
 
 
-def serve(connection: Any, number: int, preload: str) -> NoReturn:
+def serve(connection: Any, number: int, preloads: list[str]) -> NoReturn:
     # Terminals and schedulers signal the whole process group, but only the supervisor should react.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     exit_with_parent()
@@ -58,7 +58,8 @@ def serve(connection: Any, number: int, preload: str) -> NoReturn:
     try:
         # Imports make millions of objects that never die, and looking them over is slow.
         gc.disable()
-        import_module(preload)
+        for name in preloads:
+            import_module(name)
         gc.freeze()
         gc.enable()
         from stampede.kernels.compiler import on_first_compilation
@@ -106,8 +107,8 @@ class WorkerLostError(TrainingError):
 
 
 class ProcessGroup(WorkerGroup):
-    def __init__(self, workers: int, preload: str) -> None:
-        """Workers start at once and import `preload`, while the caller gets the job ready."""
+    def __init__(self, workers: int, preloads: list[str]) -> None:
+        """Workers start at once and import the `preloads`, while the caller gets the job ready."""
         self._processes: list[Any] = []
         self._connections: list[Any] = []
         self._holds = 0
@@ -115,7 +116,7 @@ class ProcessGroup(WorkerGroup):
         self._replies: dict[int, Any] = {}
         try:
             for number in range(workers):
-                process, connection = spawn(serve, number, preload)
+                process, connection = spawn(serve, number, preloads)
                 self._processes.append(process)
                 self._connections.append(connection)
         except BaseException:

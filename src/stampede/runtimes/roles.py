@@ -3,9 +3,9 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-import torch
 
 from stampede.algorithms.base import Algorithm, Context
 from stampede.algorithms.demonstration import Demonstrator
@@ -15,9 +15,7 @@ from stampede.algorithms.off_policy import OffPolicyUpdater
 from stampede.algorithms.role import Role
 from stampede.algorithms.self_imitation import Imitator
 from stampede.envs.process import seed_generators
-from stampede.networks.engine import engine_for, flat_size, frozen
-from stampede.networks.network import Network
-from stampede.networks.transfer import layers_up_to
+from stampede.networks.engine import flat_size
 from stampede.ops.actions import select_actions
 from stampede.ops.distributions import Choices
 from stampede.optim.learner import DeviceLearner, Learner
@@ -29,6 +27,7 @@ from stampede.runtimes.learning import ActorLearner, Learning
 from stampede.runtimes.queued import Predictor, QueuedActors, Trainer
 from stampede.runtimes.state import RunSpec, SharedState
 from stampede.runtimes.worker import Job, Send
+from stampede.util.lazy import is_torch_loaded, torch
 
 
 def job_for(shared: SharedState) -> Job:
@@ -37,7 +36,8 @@ def job_for(shared: SharedState) -> Job:
 
 def build_roles(shared: SharedState, number: int, send: Send) -> list[Role]:
     """In the order of their turns."""
-    torch.set_num_threads(1)
+    if is_torch_loaded():
+        torch.set_num_threads(1)
     seed_generators(shared.seed(Stream.GAMES, number).spawn(1)[0])
     select_actions(np.zeros((1, 1), np.float32), False, np.zeros(1), np.random.default_rng(0))  # loads its kernel
     roles = [] if shared.placement.runtime.is_remote else _training_roles(shared, number, send)
@@ -87,34 +87,33 @@ def _choose(spec: RunSpec, random: np.random.Generator, scores: np.ndarray, epsi
     )
 
 
-def _network(spec: RunSpec) -> Network:
-    network = spec.network_spec.build()
-    if spec.config.device != "cpu":
-        network.move(torch.device(spec.config.device))
-    return network
-
-
 def _learner(shared: SharedState, trains_on: list[int]) -> Learner:
     spec = shared.spec
     config = spec.config
     if config.device != "cpu" and config.batched.gpu_memory_share < 1:
         getattr(torch, config.device).set_per_process_memory_fraction(config.batched.gpu_memory_share)
-    network = _network(spec)
-    engine = engine_for(network, True, len(shared.parameters["weights"]) - flat_size(list(network.parameters())))
+    engine = spec.engine(True, len(shared.parameters["weights"]) - flat_size(spec.shapes), config.device)
     kind: Callable[..., Learner] = Learner if config.device == "cpu" else DeviceLearner
     if shared.outbox is not None:
         waits = config.cluster.mode == "sync" or spec.algorithm.keeps_weights
         kind = functools.partial(PushingLearner, shared.outbox, waits)
     learner = kind(engine, shared.parameters, shared.counters, config.optimizer, config.full_horizon)
-    layers_up_to(network, config.transfer.frozen).requires_grad_(False)
+    if config.transfer.frozen != "none":
+        from stampede.networks.transfer import layers_up_to
+
+        layers_up_to(engine.network, config.transfer.frozen).requires_grad_(False)
     for slow_copy in spec.slow_copies:
         if trains_on or slow_copy.name == "average":
-            learner.keep(slow_copy, _network(spec), leads=0 in trains_on)
-    example = spec.layout.allocate(1)
-    network.predict(example)
-    network(network.inputs(np.asarray(example))).scores.sum().backward()
+            learner.keep(slow_copy, spec.engine(False, device=config.device), leads=0 in trains_on)
+    engine.warm_up(spec.layout.allocate(1))
     learner.warm_up()
     return learner
+
+
+def _fresh_network(spec: RunSpec, seed: int) -> Any:
+    from stampede.networks.building import initial_network
+
+    return initial_network(dataclasses.replace(spec.network_spec, module_seed=seed), seed)
 
 
 def _algorithm(shared: SharedState, learner: Learner, number: int) -> Algorithm:
@@ -122,8 +121,8 @@ def _algorithm(shared: SharedState, learner: Learner, number: int) -> Algorithm:
         shared.buffers["replay"].warm_up()
     context = Context(
         config=shared.spec.config,
-        network=learner.network,
-        target=learner.target,
+        engine=learner.own,
+        target_engine=learner.target,
         replay=shared.replay,
         random=np.random.default_rng(shared.seed(Stream.LEARNING, number)),
         steps=lambda: shared.counters.steps,
@@ -132,7 +131,7 @@ def _algorithm(shared: SharedState, learner: Learner, number: int) -> Algorithm:
         pool_growth=shared.parameters.pool.size / (shared.spec.config.optimizer.pool or shared.parameters.pool.size),
         adopt=learner.own.adopt,
         demos=shared.spec.demos,
-        fresh=lambda seed: dataclasses.replace(shared.spec.network_spec, module_seed=seed).initialised(seed),
+        fresh=functools.partial(_fresh_network, shared.spec),
         reset=learner.reset,
     )
     spec = shared.spec
@@ -158,6 +157,8 @@ def _companions(
         random = np.random.default_rng(shared.seed(Stream.IMITATION, number))
         after.append(Imitator(shared.past, algorithm, learner, random))
         if spec.config.refresher is not None and number == shared.placement.learners[-1]:
+            from stampede.networks.engines import frozen
+
             playing, acting = shared.seed(Stream.REFRESHING, 0).spawn(2)
             teacher = spec.teacher and frozen(spec.teacher)
             updater = OffPolicyUpdater(algorithm, learner)

@@ -1,9 +1,11 @@
 """What a run is, and what the workers of one machine share: weights, counters, buffers and queues."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +18,8 @@ from stampede.envs.task import Task
 from stampede.envs.vector import VectorEnv
 from stampede.frames import FrameFormat, Frames
 from stampede.kernels.atomics import observe, publish
-from stampede.networks.network import Network
+from stampede.networks.engine import Engine, Shapes
+from stampede.networks.kernel_engine import KernelEngine
 from stampede.networks.spec import NetworkSpec
 from stampede.optim.copies import SlowCopy
 from stampede.optim.outbox import Outbox
@@ -29,6 +32,9 @@ from stampede.util.counters import Counters
 from stampede.util.errors import InputError
 from stampede.util.machine import gigabytes, usable_memory
 from stampede.util.shared import Layout, SharedArrays
+
+if TYPE_CHECKING:
+    from stampede.networks.network import Network
 
 _VECTORS_PER_WORKER = 4  # weights, gradients, a target network and an average
 _SHARED_VECTORS = 7
@@ -50,6 +56,7 @@ class RunSpec:
     task: Task
     env_spec: EnvSpec
     network_spec: NetworkSpec
+    shapes: Shapes  # of the network's parameters
     algorithm: type[Algorithm]
     algorithm_settings: Any
     slow_copies: list[SlowCopy]
@@ -65,6 +72,18 @@ class RunSpec:
         envs, env_spec = self.task.open(seeds, training=True, layout=self.layout)
         self.env_spec.check_matches(env_spec)
         return envs
+
+    def engine(self, trained: bool, spare: int = 0, device: str = "cpu") -> Engine:
+        """For the run's network, with weights that are still to be loaded."""
+        if device == "cpu" and self.network_spec.suits_kernels:
+            return KernelEngine(self.network_spec, self.shapes, trained, spare)
+        from stampede.networks.building import build_network
+        from stampede.networks.engines import engine_for
+
+        network = build_network(self.network_spec)
+        if device != "cpu":
+            network.move(device)
+        return engine_for(network, trained, spare)
 
     @property
     def steps_for_each_actor(self) -> float:

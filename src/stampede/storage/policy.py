@@ -20,9 +20,10 @@ from stampede.envs.spec import EnvSpec
 from stampede.envs.task import Factory, choose_task
 from stampede.envs.view import AtariView
 from stampede.kernels.heads import MASKED
-from stampede.networks.engine import frozen
-from stampede.networks.network import Head, Network
-from stampede.networks.spec import NetworkSpec
+from stampede.networks.building import build_network
+from stampede.networks.engines import frozen
+from stampede.networks.network import Network
+from stampede.networks.spec import Head, NetworkSpec
 from stampede.networks.trunks import SparseTrunk
 from stampede.ops.distributions import Categorical, Categoricals, Distribution, Gaussian
 from stampede.storage import archive, migrations
@@ -250,7 +251,7 @@ def load_policy(path: str | os.PathLike[str], *, seed: int | None = None, networ
     card, stored = _open(file)
     module = named_again(card.network.module, network, "network")
     with archive.reading(file, "policy"):
-        built = network_spec_for(card.interface, card.network, card.head, module=module).build()
+        built = build_network(network_spec_for(card.interface, card.network, card.head, module=module))
         weights = {name: torch.from_numpy(array) for name, array in stored["weights"].items()}
         if _shapes(built) != {name: tensor.shape for name, tensor in weights.items()}:
             raise ValueError("its weights do not fit its network")

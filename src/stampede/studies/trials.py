@@ -16,6 +16,7 @@ from stampede.config.identity import unchanged
 from stampede.config.schema import Config
 from stampede.envs.process import borrowed_generators, check_can_be_sent
 from stampede.envs.task import Task
+from stampede.networks.building import initial_network
 from stampede.runtimes import RUNTIMES
 from stampede.studies.design import Design, Method, check_once_each, games_of, naming, variants_of
 from stampede.training.api import kind_of_actions
@@ -176,7 +177,7 @@ def check_can_start(trials: Sequence[Trial]) -> None:
             algorithm = with_algorithm(config, hooks.algorithm)[1]
             check_suits(config, algorithm, env_specs[alike], hooks.network, chosen_settings(config, trial.settings))
             if hooks.network:
-                network_spec_for(env_specs[alike], config.network, "q", None, hooks.network, 0).initialised(0)
+                initial_network(network_spec_for(env_specs[alike], config.network, "q", None, hooks.network, 0), 0)
 
 
 def without_state(trials: Sequence[Trial]) -> list[Trial]:

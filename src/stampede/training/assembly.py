@@ -22,7 +22,9 @@ from stampede.envs.spec import EnvSpec
 from stampede.envs.states import first_state
 from stampede.envs.task import Task, median_image
 from stampede.evaluation.video import check_can_write
-from stampede.networks.engine import engine_for
+from stampede.networks.building import initial_network
+from stampede.networks.engine import shapes_of
+from stampede.networks.engines import engine_for
 from stampede.networks.network import Network
 from stampede.networks.transfer import copy_layers
 from stampede.networks.trunks import ConvolutionalTrunk, SparseTrunk
@@ -225,7 +227,7 @@ def assemble(
         source, reference = open_initial(config, env_spec, reference, hooks.network)
     background = reference if frames.dtype == np.uint8 else None
     network_spec = network_spec_for(env_spec, config.network, algorithm.head, background, hooks.network, config.seed)
-    initial = engine_for(network_spec.initialised(config.seed), trained=False)
+    initial = engine_for(initial_network(network_spec, config.seed), trained=False)
     if source is not None:
         try:
             copy_layers(source.network, initial.network, config.transfer, is_clone=not source.card.all_steps)
@@ -236,7 +238,7 @@ def assemble(
         target = TargetNetwork(settings.target_every, settings.target_unit, config.warmup, settings.target_span)
         slow_copies.append(target)
     layout = env_spec.frame_format(reference)
-    weights = [initial.weights.numpy(), initial_module_weights(algorithm, settings, config, network_spec, layout)]
+    weights = [initial.weights, initial_module_weights(algorithm, settings, config, network_spec, layout)]
     config = config.changed(code=unchanged(code, hooks.identity(task)))
     check_can_be_stored(config)
     spec = RunSpec(
@@ -244,6 +246,7 @@ def assemble(
         task=task,
         env_spec=env_spec,
         network_spec=network_spec,
+        shapes=shapes_of(initial.network),
         algorithm=algorithm,
         algorithm_settings=settings,
         slow_copies=slow_copies,

@@ -70,7 +70,7 @@ class Fitting:
     def by_accuracy(self) -> None:
         cloner = self.cloner
         losses = []
-        best_weights = cloner.flat.weights
+        best_weights = cloner.weights
         checks_since = 0
         while not self.stopped_by:
             losses.append(self._update())
@@ -85,7 +85,7 @@ class Fitting:
                 line += f"  held-out accuracy {found.plain:.1%}, balanced {found.balanced:.1%}"
                 if self.accuracy is None or found.balanced > self.accuracy.balanced:
                     self.accuracy = found
-                    best_weights = cloner.flat.weights.clone()
+                    best_weights = cloner.weights.clone()
                     checks_since = 0
                 if not self.stopped_by and 0 < self.settings.patience <= checks_since:
                     self.stopped_by = "validation"
@@ -116,14 +116,14 @@ class Fitting:
     def _snapshots(self, all_steps: np.ndarray) -> Iterator[tuple[int, Tensor]]:
         """Moving averages of the weights. At the first, accuracy is measured, and the held-out games join in."""
         cloner = self.cloner
-        average = cloner.flat.weights.clone()
+        average = cloner.weights.clone()
         losses = []
         for share in _SNAPSHOTS_AT:
             if share > _CUTOUT_UNTIL:
                 cloner.cutout = 0.0
             while not (spent := self._spent(share)):
                 losses.append(self._update())
-                average.lerp_(cloner.flat.weights, min(1 / (_AVERAGED_SHARE * cloner.updates), 1))
+                average.lerp_(cloner.weights, min(1 / (_AVERAGED_SHARE * cloner.updates), 1))
                 if len(losses) == self.settings.check_every:
                     self.note(f"update {cloner.updates:,}  loss {fmean(losses):.3f}")
                     losses = []

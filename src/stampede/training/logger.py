@@ -11,7 +11,7 @@ import torch
 
 from stampede.config.exploration import Selection
 from stampede.envs.vector import Game
-from stampede.networks.engine import engine_for
+from stampede.networks.building import build_network
 from stampede.optim.step import rates_at
 from stampede.runtimes.state import SharedState
 from stampede.runtimes.worker import Evaluated, WorkerGroup
@@ -56,7 +56,7 @@ class RunLogger:
     def __init__(self, folder: Path, shared: SharedState, group: WorkerGroup, state: dict[str, Any] | None) -> None:
         self._folder = folder
         self._shared = shared
-        self._spare = engine_for(shared.spec.network_spec.build(), trained=False)  # for writing policy files
+        self._spare = shared.spec.engine(trained=False)  # for writing policy files
         self._config = self._shared.spec.config
         self._counters = self._shared.counters
         self._group = group
@@ -241,7 +241,7 @@ class RunLogger:
         steps = self._counters.steps
         self._load_spare(steps, self._shared.parameters.acting)
         with torch.random.fork_rng(devices=[]):  # looking must not change the run
-            network = self._shared.spec.network_spec.build()
+            network = build_network(self._shared.spec.network_spec)
         network.load_state_dict(self._spare.network.state_dict())
         return Policy(self._card(steps, None), network.eval())
 

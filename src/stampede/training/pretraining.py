@@ -18,7 +18,8 @@ from stampede.demos.keys import hold_keys
 from stampede.demos.loading import load_demos
 from stampede.envs.task import Task, median_image, unknown_environment
 from stampede.kernels.compiler import on_first_compilation
-from stampede.networks.engine import one_thread
+from stampede.networks.building import initial_network
+from stampede.networks.engines import one_thread
 from stampede.ops.returns import Bellman
 from stampede.storage.policy import PolicyCard, network_spec_for, save_policy
 from stampede.training.fitting import Fitting
@@ -135,7 +136,7 @@ def pretrain(
             hold_keys(recorded, env_spec.name, env_spec.atari, note)
         random = np.random.default_rng(config.seed)
         training, held = hold_out(recorded, cloning.validation, random)
-        network = spec.initialised(config.seed)
+        network = initial_network(spec, config.seed)
         bellman = Bellman.of(_TB if cloning.returns == "tb" else config.returns, is_atari=True)
         cloner = Cloner(network, recorded, training, cloning, optimizer, bellman, random)
         usual = Selection(actions=config.evaluation.actions, epsilon=config.evaluation.epsilon)

@@ -1,6 +1,6 @@
 """One session of a run, new or resumed: start workers, assemble, restore, supervise, and clean up.
 
-This module imports torch only after the workers have been launched, so that they load it meanwhile.
+This module imports torch only after the workers have been launched, so that they load their libraries meanwhile.
 """
 
 import contextlib
@@ -51,7 +51,7 @@ def run_session(
             config = with_device(config)
             workers_for = runtime.launch(config, address, cleanup)
             cleanup.callback(progress.close)
-            from stampede.networks.engine import one_thread
+            from stampede.networks.engines import one_thread
             from stampede.training.assembly import assemble
             from stampede.training.supervisor import Supervisor
 

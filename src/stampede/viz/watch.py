@@ -20,7 +20,7 @@ from stampede.envs.task import Factory
 from stampede.evaluation.api import selection_for, task_for
 from stampede.evaluation.scenes import SceneMaker, steps_per_second
 from stampede.evaluation.video import MOST_GIF_PICTURES, filming
-from stampede.networks.engine import one_thread
+from stampede.networks.engines import one_thread
 from stampede.networks.network import Network
 from stampede.storage.folder import CONFIG
 from stampede.storage.policy import LATEST, Policy, load_policy, player_of, policy_file

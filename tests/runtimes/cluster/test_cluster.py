@@ -85,7 +85,7 @@ def test_synchronous_gradients_equal_the_single_process_gradient(head):
     single.role.learner.pull()
     (loss,) = single.algorithm.losses(rollout)
     loss.backward()
-    gradient = single.role.learner.own.gradients.numpy()
+    gradient = single.role.learner.own.gradients
     assert np.abs(gradient).max() > 0.01
     assert saved_parameters(run)["mean"] / (1 - 0.9) == pytest.approx(gradient, abs=1e-6)  # Adam's first mean
 

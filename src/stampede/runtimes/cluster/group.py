@@ -19,7 +19,7 @@ import ray
 from stampede.config.schema import MOST_WORKERS
 from stampede.optim.outbox import Outbox
 from stampede.optim.parameters import SharedParameters
-from stampede.runtimes.base import Runtime
+from stampede.runtimes.base import Runtime, preloads
 from stampede.runtimes.cluster.host import HostSlot, HostSpec, Orders, Report
 from stampede.runtimes.cluster.hosts import ActorShares, HostPool, Member
 from stampede.runtimes.cluster.monitor import ServerMonitor
@@ -224,7 +224,8 @@ def cluster_group(shared: SharedState, note: Callable[[str], None]) -> ClusterGr
         )
     actors = max(config.actors, config.min_actors_per_worker * min(cores, most_workers))
     allocator = functools.partial(allocate_for_host, shared.spec, len(shared.parameters["weights"]), actors)
-    host = HostSpec(config.cluster, [os.path.abspath(folder) for folder in sys.path], _pickled(allocator))
+    search_path = [os.path.abspath(folder) for folder in sys.path]
+    host = HostSpec(config.cluster, search_path, preloads(config), _pickled(allocator))
     hosts = HostPool(host, ActorShares(config.actors, config.min_actors_per_worker, most_workers), inspector, note)
     sums = getattr(shared.spec.algorithm_settings, "reduction", "mean") == "sum"
     rules = Rules(config.cluster, config.optimizer, config.full_horizon, shared.spec.slow_copies, sums)

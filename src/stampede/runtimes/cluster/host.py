@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stampede.config.schema import Cluster
-from stampede.runtimes.base import PRELOAD
 from stampede.runtimes.cluster.exchange import ChangeExchange, Exchange, GradientExchange, Server
 from stampede.runtimes.processes import ProcessGroup, WorkerLostError
 from stampede.runtimes.roles import job_for
@@ -37,6 +36,7 @@ class HostSpec(NamedTuple):
 
     settings: Cluster
     search_path: list[str]  # the supervisor's, for the user's own modules
+    preloads: list[str]  # for its workers
     allocator: bytes  # a pickled function from a `HostSlot` to an `SharedState`
 
 
@@ -121,7 +121,7 @@ class Host:
 
     def _run_workers(self) -> None:
         sys.path += [folder for folder in self._spec.search_path if folder not in sys.path]
-        group = ProcessGroup(self._slot.workers, PRELOAD)
+        group = ProcessGroup(self._slot.workers, self._spec.preloads)
         try:
             shared = self._allocate()
             self._counters = shared.counters

@@ -1,0 +1,26 @@
+"""`torch`, imported on first use. Workers that learn by kernels alone never load it, which saves time and memory."""
+
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["is_torch_loaded", "torch"]
+
+
+class _Torch:
+    """The usual lazy modules sit in `sys.modules`, where any library that looks for torch would set them off."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # as `inspect` and `pickle` ask for
+            raise AttributeError(name)
+        return vars(self).setdefault(name, getattr(import_module("torch"), name))
+
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = _Torch()
+
+
+def is_torch_loaded() -> bool:
+    return "torch" in sys.modules
