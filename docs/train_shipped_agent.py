@@ -3,7 +3,7 @@
 import sys
 
 import stampede
-from stampede.storage.policy import save_policy
+from stampede.storage.policy_files import save_policy
 from stampede.storage.sources import AGENTS
 
 STEPS = {"pong": "1M", "breakout": "3M", "enduro": "2M", "ms_pacman": "2M"}
@@ -16,7 +16,8 @@ def main(game: str, folder: str | None = None) -> None:
     print(run)
     policy = stampede.load_policy(run)
     agent = AGENTS / f"{game}.safetensors"
-    save_policy(agent, policy.card, policy.network.half())  # which, with the narrow network, keeps it under 1 MB
+    halved = policy.network.half()  # which, with the narrow network, keeps it under 1 MB
+    save_policy(agent, policy.card, halved.state_arrays())
     print(stampede.evaluate(agent, games=10, workers=1))
 
 

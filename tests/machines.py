@@ -14,7 +14,8 @@ from stampede.runtimes.cluster.host import HostSlot
 from stampede.runtimes.cluster.server import Copy, Rules, Shard
 from stampede.runtimes.roles import job_for
 from stampede.runtimes.worker import Worker
-from stampede.storage.policy import Policy, PolicyCard
+from stampede.storage.policy import Policy
+from stampede.storage.policy_files import PolicyCard
 
 
 class Machines:

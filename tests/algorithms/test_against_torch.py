@@ -180,6 +180,7 @@ def test_the_same_past_steps_move_every_layer_alike(monkeypatch):
     rig = Rig("freeway", "a3c-tb-sil", ONE_ACTOR | {"rollout": 128, "network.input": "raw"})
     rollout = rig.collect()
     rollout.rewards[60] = 1
+    rollout.rewards[-1] = -1  # so that the later steps are not worth imitating
     rollout.terminated[-1] = True
     imitator = rig.find(Imitator)
     imitator.observe(rollout)

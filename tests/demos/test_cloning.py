@@ -28,7 +28,7 @@ from stampede.networks.spec import NetworkSpec
 from stampede.networks.transfer import copy_layers
 from stampede.ops.cutout import cut_out
 from stampede.ops.returns import Bellman
-from stampede.storage.policy import save_policy
+from stampede.storage.policy_files import save_policy
 from stampede.training.fitting import Fitting
 
 RAW = {"network.input": "raw", "network.units": 64}  # the cued frames look nothing like the game's background
@@ -62,7 +62,7 @@ def test_a_clone_learns_the_cue_stops_early_and_plays(clone, capsys):
     policy = stampede.load_policy(clone)
     assert accuracy(policy.network, buffer_of([cued_game(99)]), np.arange(60)).plain > 0.95
     interface = policy.card.interface.model_copy(update={"atari": Atari(frame_cap=200)})
-    save_policy(Path("brief"), policy.card.model_copy(update={"interface": interface}), policy.network)
+    save_policy(Path("brief"), policy.card.model_copy(update={"interface": interface}), policy.network.state_arrays())
     assert command("eval", "brief", "--games", 1, "--json") == 0
     assert json.loads(capsys.readouterr().out)["games"] == 1
 
@@ -288,7 +288,7 @@ def always(env, action):
     with torch.no_grad():
         policy.network.scores.weight.zero_()
         policy.network.scores.bias[action] = 20
-    save_policy(Path("adviser"), policy.card, policy.network)
+    save_policy(Path("adviser"), policy.card, policy.network.state_arrays())
     return "adviser"
 
 

@@ -4,6 +4,8 @@ import torch
 
 from stampede.config.network import Network
 from stampede.networks.building import initial_network
+from stampede.networks.engines import new_engine
+from stampede.networks.initialisation import initialise
 from stampede.networks.spec import NetworkSpec
 from stampede.ops.actions import select_actions
 
@@ -105,3 +107,25 @@ def test_action_frequencies(scores, greedy, epsilon, expected):
     actions, logs = select_actions(rows, greedy, np.full(len(rows), epsilon), np.random.default_rng(0))
     assert np.bincount(actions, minlength=len(expected)) / len(rows) == pytest.approx(expected, abs=0.012)
     assert np.exp(logs) == pytest.approx(np.array(expected)[actions], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("head", "settings"),
+    [
+        ("policy", {}),
+        ("policy", {"trunk": "nature", "lstm": 20, "bias": False, "init": "orthogonal"}),
+        ("q", {"layer_norm": True, "dueling": True, "quantiles": 3, "padding": "same"}),
+        ("q", {"trunk": "slim", "dueling": True, "lstm": 8}),
+        ("q", {"trunk": "tiles", "dueling": True, "convolutions": [[16, 4, 4], [48, 4, 2]]}),
+        ("policy", {"trunk": "tiles", "init": "he"}),
+    ],
+    ids=str,
+)
+def test_a_description_gives_the_same_first_weights_with_torch_and_without(head, settings):
+    shape = (4, 4096, 4) if settings.get("trunk") == "tiles" else (4, 84, 84)
+    spec = NetworkSpec(Network(**settings), head, shape, True, 6)
+    network = initial_network(spec, 5)
+    assert list(spec.shapes().items()) == [(name, each.shape) for name, each in network.named_parameters()]
+    state = new_engine(spec, trained=False).state()
+    initialise(state, spec.settings, 5)
+    np.testing.assert_equal(state, network.state_arrays())

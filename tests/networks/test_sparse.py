@@ -17,7 +17,6 @@ from stampede.envs.task import median_image
 from stampede.networks import sparse
 from stampede.networks.building import initial_network
 from stampede.networks.descriptions import ConvolutionalLayers
-from stampede.networks.engine import shapes_of
 from stampede.networks.engines import engine_for
 from stampede.networks.geometry import Geometry
 from stampede.networks.kernel_engine import KernelEngine
@@ -290,7 +289,7 @@ def test_the_kernel_engine_gives_torchs_gradients_through_an_lstm(frames, steps,
 @pytest.mark.parametrize("settings", [{}, {"input": "foreground", "bias": False, "still_weight": 0.2}], ids=str)
 def test_an_engine_made_without_a_module_agrees_and_then_shares_its_weights_with_one(frames, settings):
     oracle = TorchEngine(build(frames, path="dense", **settings), trained=True)
-    engine = KernelEngine(build(frames, **settings).kernel_spec, shapes_of(oracle.network), trained=True)
+    engine = KernelEngine(build(frames, **settings).kernel_spec, trained=True)
     upstream = np.random.default_rng(0).standard_normal((len(frames[0]), 7), np.float32)
     engine.forward(frames[0])  # what this prepares must be forgotten
     engine.load(oracle.weights)

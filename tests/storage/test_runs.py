@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import stampede
 from stampede import InputError
 from stampede.storage.folder import RunFolder, read_config
-from stampede.storage.policy import save_policy
+from stampede.storage.policy_files import save_policy
 from stampede.training.resolve import resolve
 
 
@@ -163,7 +163,11 @@ def test_a_file_never_causes_an_import(probe_run):
     Path("trap.py").write_text("open('imported', 'w').close()")
     policy = stampede.load_policy(probe_run)
     interface = policy.card.interface.model_copy(update={"name": "trap:make"})
-    save_policy(Path("policy.safetensors"), policy.card.model_copy(update={"interface": interface}), policy.network)
+    save_policy(
+        Path("policy.safetensors"),
+        policy.card.model_copy(update={"interface": interface}),
+        policy.network.state_arrays(),
+    )
     Path("config.toml").write_text((probe_run.path / "config.toml").read_text().replace("probes:Delayed", "trap:make"))
     for call in (
         lambda: stampede.evaluate("."),

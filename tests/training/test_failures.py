@@ -102,7 +102,7 @@ def test_weights_that_are_not_finite_replace_nothing(more):
     good = config.read_text()
     config.write_text("\n".join("lr = 1e39" if line.startswith("lr =") else line for line in good.splitlines()))
     before = saved()
-    with pytest.raises(TrainingError, match=r"(?s)Lower optimizer.lr.*step-0000000160"):
+    with pytest.raises(TrainingError, match=r"(?s)[Ll]ower optimizer.lr.*step-0000000160"):
         resume(steps=160 + more)
     assert saved() == before
     config.write_text(good)

@@ -20,7 +20,7 @@ from stampede.evaluation.panel import Panel
 from stampede.evaluation.saliency import grad_cam, over_frame
 from stampede.networks.building import build_network
 from stampede.networks.spec import NetworkSpec
-from stampede.storage.policy import save_policy
+from stampede.storage.policy_files import save_policy
 
 
 @pytest.fixture
@@ -60,7 +60,11 @@ def test_a_run_that_is_training_is_followed(probe_run, monkeypatch):
 
     def draw_while_it_trains(panel, moment):
         titles.append(moment.title)
-        save_policy(Path("run/policy.safetensors"), policy.card.model_copy(update={"steps": 9000}), policy.network)
+        save_policy(
+            Path("run/policy.safetensors"),
+            policy.card.model_copy(update={"steps": 9000}),
+            policy.network.state_arrays(),
+        )
         return draw(panel, moment)
 
     monkeypatch.setattr(Panel, "draw", draw_while_it_trains)

@@ -9,19 +9,22 @@ from stampede.algorithms.base import Algorithm
 from stampede.util.errors import InputError, suggest
 
 
-def known_algorithms() -> dict[str, type[Algorithm]]:
+def known_algorithms(only: str | None = None) -> dict[str, type[Algorithm]]:
     found = {}
     for file in pkgutil.iter_modules(__path__):
+        name = file.name.replace("_", "-")
+        if only not in (None, name):
+            continue
         module = import_module(f"{__name__}.{file.name}")
         for member in vars(module).values():
             is_own = isinstance(member, type) and member.__module__ == module.__name__
             if is_own and issubclass(member, Algorithm) and member is not Algorithm:
-                found[file.name.replace("_", "-")] = member
+                found[name] = member
     return found
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
-    known = known_algorithms()
+    known = known_algorithms(only=name) or known_algorithms()  # the others may import torch
     if name not in known:
         hint = suggest(name, known) or f" The algorithms are {', '.join(known)}."
         raise InputError(f"Unknown algorithm '{name[:100]}'.{hint}")

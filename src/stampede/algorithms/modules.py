@@ -1,5 +1,7 @@
 """An algorithm's own modules, which `Algorithm.trainable` adds to the shared weights."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ import numpy as np
 from stampede.algorithms.base import Algorithm, Context
 from stampede.config.schema import Config, Replay
 from stampede.frames import FrameFormat
+from stampede.networks.engines import engine_for, new_engine
 from stampede.networks.spec import NetworkSpec
 from stampede.optim.writes import Writes
 from stampede.replay.buffer import ReplayBuffer
@@ -31,9 +34,6 @@ def initial_module_weights(
     kind: type[Algorithm], settings: Any, config: Config, network: NetworkSpec, layout: FrameFormat
 ) -> np.ndarray:
     """Shared memory is laid out before any worker starts, so a user's algorithm is constructed once to find them."""
-    from stampede.networks.building import build_network, initial_network
-    from stampede.networks.engines import engine_for
-
     flat = [np.zeros(0, np.float32)]
 
     def adopt(parameters: list[torch.nn.Parameter]) -> None:
@@ -41,12 +41,14 @@ def initial_module_weights(
             flat.append(engine_for(torch.nn.ParameterList(parameters), trained=True).weights)
 
     if is_users(kind):
+        from stampede.networks.building import initial_network
+
         engine = engine_for(initial_network(network, config.seed), trained=True)
         writes = Writes(engine, None)
         context = Context(
             config=config,
             engine=engine,
-            target_engine=engine_for(build_network(network), False) if getattr(settings, "target_every", 0) else None,
+            target_engine=new_engine(network, False) if getattr(settings, "target_every", 0) else None,
             replay=ReplayBuffer(Replay(capacity=100), 1, layout, 0) if config.replay else None,
             random=np.random.default_rng(config.seed),
             steps=lambda: 0,

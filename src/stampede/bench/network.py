@@ -14,7 +14,7 @@ from stampede.networks.engine import Engine
 from stampede.networks.engines import engine_for, one_thread
 from stampede.networks.spec import Head
 from stampede.networks.trunks import SparseTrunk
-from stampede.storage.policy import network_spec_for
+from stampede.storage.policy_files import network_spec_for
 from stampede.util.errors import InputError
 
 ACTING_BATCH = 4

@@ -22,7 +22,8 @@ from stampede.evaluation.scores import Evaluation
 from stampede.evaluation.video import check_can_write
 from stampede.networks.engines import one_thread
 from stampede.storage.folder import CONFIG, read_config
-from stampede.storage.policy import LATEST, Policy, PolicyCard, player_of
+from stampede.storage.policy import Policy, player_of
+from stampede.storage.policy_files import LATEST, PolicyCard
 from stampede.storage.sources import hub_library
 from stampede.util.errors import InputError
 from stampede.util.files import rename

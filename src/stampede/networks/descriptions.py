@@ -5,13 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stampede.kernels.tiles import COMMON, STILL
+from stampede.kernels.tile_network import KERNEL, OUTPUTS, POSITIONS, SPAN
+from stampede.kernels.tiles import COLOURS, COMMON, STILL
+from stampede.networks.engine import Shapes
 from stampede.networks.geometry import Geometry
 
 _USUAL_CELL = 20  # pixels
 _COVERAGE_POWER = 0.4  # so that a ball counts for much beside a wall
 _COMMON_WEIGHT = 0.62  # for each COMMON of a feature. Large areas would otherwise drown the small objects
 _DENSE_ACTIVITY = 5  # times `least_activity`, since a dense unit has only one place in a sample
+
+
+def within(layer: str, shapes: Shapes) -> Shapes:
+    return {f"{layer}.{name}": shape for name, shape in shapes.items()}
+
+
+def dense_shapes(layer: str, inputs: int, outputs: int) -> Shapes:
+    return within(layer, {"weight": (inputs, outputs), "bias": (outputs,)})
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,18 @@ class ConvolutionalLayers:
 
     def still_weight_of(self, layer: int) -> float:
         return 1.0 if layer else self.still_weight
+
+    def _norm_shapes(self, width: int) -> Shapes:
+        return {"norm.weight": (width,), "norm.bias": (width,)} if self.layer_norm else {}
+
+    def shapes(self) -> Shapes:
+        shapes: Shapes = {}
+        for number, layer in enumerate(self.geometries):
+            own: Shapes = {"weight": (layer.kernel, layer.kernel, layer.channels, layer.filters)}
+            own |= {"bias": (layer.filters,)} if self.bias else {}
+            shapes |= within(f"convolutions.{number}", own | self._norm_shapes(layer.filters))
+        last = self.geometries[-1]
+        return shapes | dense_shapes("dense", last.cells * last.filters, self.units) | self._norm_shapes(self.units)
 
 
 @dataclass(frozen=True)
@@ -40,6 +62,23 @@ class TileLayers:
     @property
     def least_dense_activity(self) -> float:
         return _DENSE_ACTIVITY * self.least_activity
+
+    def shapes(self) -> Shapes:
+        frames, channels, filters, units = self.frames, self.channels, self.filters, self.units
+        return {
+            "convolutions.0.own": (COLOURS, frames, SPAN, SPAN, channels),
+            "convolutions.0.by_colour": (COLOURS, frames, 1, 1, channels),
+            "convolutions.0.by_row": (COLOURS, frames, SPAN, 1, channels),
+            "convolutions.0.by_column": (COLOURS, frames, 1, SPAN, channels),
+            "convolutions.0.by_place": (frames, SPAN, SPAN, channels),
+            "convolutions.0.activation.lift": (channels,),
+            "convolutions.1.weight": (KERNEL, KERNEL, channels, filters),
+            "convolutions.1.activation.lift": (filters,),
+            **dense_shapes("dense", POSITIONS * filters, units),
+            "dense.by_row": (OUTPUTS, 1, filters, units),
+            "dense.by_column": (OUTPUTS, filters, units),
+            "activation.lift": (units,),
+        }
 
     def strengths(self) -> np.ndarray:
         """The network's input for each last byte of a feature."""

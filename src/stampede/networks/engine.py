@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 Prediction = tuple[np.ndarray, np.ndarray, np.ndarray]  # scores, values, states
-Shapes = Mapping[str, tuple[int, ...]]  # of parameters, by their names in torch and in the flat vector's order
+Shapes = dict[str, tuple[int, ...]]  # of parameters, by their names in torch and in the flat vector's order
 
 
 def shapes_of(module: nn.Module) -> Shapes:
@@ -81,6 +81,10 @@ class Engine(ABC):
     @property
     @abstractmethod
     def player(self) -> Player: ...
+
+    @abstractmethod
+    def state(self) -> dict[str, np.ndarray]:
+        """The network's `state_dict`, as arrays. On the CPU, its parameters are views of the weights."""
 
     @abstractmethod
     def adopt(self, parameters: list[nn.Parameter]) -> None:

@@ -11,7 +11,7 @@ from stampede.frames import Observations
 from stampede.kernels import heads as kernels
 from stampede.kernels.simd import LANES, huge_page_zeros
 from stampede.networks import recurrence
-from stampede.networks.engine import Engine, Player, Prediction, Shapes, flat_size, views
+from stampede.networks.engine import Engine, Player, Prediction, flat_size, views
 from stampede.networks.sparse import KernelPath
 from stampede.networks.spec import NetworkSpec
 
@@ -26,14 +26,15 @@ class KernelEngine(Engine):
 
     is_compiled = True
 
-    def __init__(self, spec: NetworkSpec, shapes: Shapes, trained: bool, spare: int = 0) -> None:
-        """The weights start at zero. `spare` leaves room for those that `adopt` takes in."""
+    def __init__(self, spec: NetworkSpec, trained: bool, size: int = 0) -> None:
+        """The weights start at zero. A larger `size` leaves room for those that `adopt` takes in."""
         self._spec = spec
         self.is_trained = trained
         self.state_size = 2 * spec.settings.lstm
         self.distribution = spec.distribution
         self.samples_by_path = Counter()
-        self._weights = huge_page_zeros(flat_size(shapes) + spare)
+        shapes = spec.shapes()
+        self._weights = huge_page_zeros(max(size, flat_size(shapes)))
         self._gradients = huge_page_zeros(len(self._weights) * trained)
         self._named = named = dict(views(self._weights, shapes))
         self._named_gradients = dict(views(self._gradients, shapes)) if trained else {}
@@ -98,6 +99,12 @@ class KernelEngine(Engine):
         if self._torch is not None:
             return self.network.background
         return self._spec.images()[1] if self._spec.geometries() else None
+
+    def state(self) -> dict[str, np.ndarray]:
+        if self._torch is not None:
+            return self._torch.state()
+        images = zip(("trunk.offset", "trunk.background"), self._spec.images(), strict=True)
+        return self._named | dict(images if self._spec.geometries() else ())
 
     def adopt(self, parameters: list[nn.Parameter]) -> None:
         self._in_torch.adopt(parameters)

@@ -69,6 +69,9 @@ class Network(nn.Module):
         """Frames that are packed against this are the quickest to read."""
         return self.trunk.background.numpy(force=True) if isinstance(self.trunk, ConvolutionalTrunk) else None
 
+    def state_arrays(self) -> dict[str, np.ndarray]:
+        return {name: tensor.numpy(force=True) for name, tensor in self.state_dict().items()}
+
     def move(self, device: torch.device | str) -> None:
         self.device = torch.device(device)
         self.to(device)

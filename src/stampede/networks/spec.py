@@ -1,5 +1,6 @@
 """What a network is made of, without torch."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -8,7 +9,8 @@ import numpy as np
 
 from stampede.config.network import Network as NetworkSettings
 from stampede.kernels.simd import LANES
-from stampede.networks.descriptions import ConvolutionalLayers, TileLayers
+from stampede.networks.descriptions import ConvolutionalLayers, TileLayers, dense_shapes, within
+from stampede.networks.engine import Shapes
 from stampede.networks.geometry import Geometry
 from stampede.networks.sparse import KernelPath, SparsePath
 from stampede.networks.sparse_layers import Arrays
@@ -17,6 +19,8 @@ from stampede.ops.distributions import Categorical, Distribution
 from stampede.util.errors import InputError
 
 Head = Literal["policy", "q"]
+
+MOST_PARAMETERS = 100_000_000
 
 _BYTE_DIVISORS = {"raw": 255, "foreground": 64, "unscaled": 1}
 _TRUNKS = {
@@ -43,6 +47,15 @@ class NetworkSpec:
     is_masked: bool = False  # an observation comes flat, with its action mask after it
     moments: Sequence[tuple[float, float]] = ()  # of each input, if they are normalised
     clips_inputs: bool = False
+
+    def check(self) -> None:
+        settings = self.settings
+        if settings.dueling and self.head != "q":
+            raise InputError("network.dueling needs an algorithm that learns Q values.")
+        if (settings.atoms or settings.cosines) and self.head != "q":
+            raise InputError("network.atoms is for the preset rainbow, and network.cosines for iqn.")
+        if self.layers() is not None:
+            check_size(sum(map(math.prod, self.shapes().values())))
 
     def geometries(self) -> list[Geometry]:
         if len(self.shape) != 3 or self.settings.trunk in ("mlp", "tiles") or self.difference or self.module:
@@ -93,6 +106,21 @@ class NetworkSpec:
             )
         return TileLayers(self.shape[0], *widths, settings.still_weight, settings.threshold, settings.least_activity)
 
+    def shapes(self) -> Shapes:
+        """Of a network with `layers` and plain heads, in the order of torch's parameters."""
+        settings = self.settings
+        layers = self.layers()
+        assert layers is not None
+        shapes = within("trunk", layers.shapes())
+        if cells := settings.lstm:
+            shapes |= dense_shapes("memory.from_input", layers.units, 4 * cells)
+            shapes |= dense_shapes("memory.from_hidden", cells, 4 * cells)
+        features = cells or layers.units // self.streams
+        shapes |= dense_shapes("scores", features, self.actions * (settings.quantiles or settings.atoms or 1))
+        if self.head == "policy" or settings.dueling:
+            shapes |= dense_shapes("value", features, settings.quantiles or 1)
+        return shapes
+
     def images(self) -> tuple[np.ndarray, np.ndarray]:
         """The offset and the background of convolutions."""
         zeros = np.zeros(self.shape, np.uint8)
@@ -115,3 +143,11 @@ class NetworkSpec:
         if isinstance(layers, TileLayers):
             return TilePath(layers, True, weight_of)
         return SparsePath(layers, True, weight_of, *self.images())
+
+
+def check_size(parameters: int) -> None:
+    if parameters > MOST_PARAMETERS:
+        raise InputError(
+            f"The network would have {parameters:,} parameters, and the limit is {MOST_PARAMETERS:,}. "
+            "Use smaller observations or layers."
+        )

@@ -14,9 +14,6 @@ from stampede.networks.sparse_layers import Arrays
 from stampede.networks.tile_path import TilePath, lift_gradient
 from stampede.networks.trunks import SparseTrunk
 
-_COLOUR_SPREAD = 0.05
-_PLACE_SPREAD = 0.03
-
 
 class Threshold(nn.Module):
     """Passes on what is above `threshold` after a bias, the lift, for each channel.
@@ -61,10 +58,6 @@ class TileLayer(nn.Module):
         self.by_place = nn.Parameter(torch.zeros(frames, SPAN, SPAN, channels))
         self.activation = Threshold(channels, layers.threshold, layers.least_activity)
         self.register_buffer("strengths", torch.from_numpy(layers.strengths()), persistent=False)
-
-    def initialise(self, generator: torch.Generator) -> None:
-        self.by_colour.normal_(0, _COLOUR_SPREAD, generator=generator)
-        self.by_place.normal_(0, _PLACE_SPREAD, generator=generator)
 
     def table(self) -> Tensor:
         """[colour, frame, row, column, channel]: the weights of a feature, by its place in its block."""

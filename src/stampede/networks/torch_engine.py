@@ -20,13 +20,13 @@ from stampede.util.errors import TrainingError
 class TorchEngine(Engine):
     """For any module on any device. Its parameters become views of the weights, and their `grad` of the gradients."""
 
-    def __init__(self, network: nn.Module, trained: bool, spare: int = 0, within: Engine | None = None) -> None:
-        """`spare` leaves room for the parameters that `adopt` takes in. `within` an engine, it uses that one's room."""
+    def __init__(self, network: nn.Module, trained: bool, size: int = 0, within: Engine | None = None) -> None:
+        """A larger `size` leaves room for what `adopt` takes in. `within` an engine, it uses that one's room."""
         self._network = network
         self.is_trained = trained
         self.samples_by_path = within.samples_by_path if within else Counter()
         parameters = list(network.parameters())
-        size = flat_size(shapes_of(network)) + spare
+        size = max(size, flat_size(shapes_of(network)))
         arrays = (within.weights, within.gradients) if within else map(huge_page_zeros, (size, size * trained))
         self._weights, self._gradients = (torch.from_numpy(array).to(parameters[0].device) for array in arrays)
         self._used = 0
@@ -61,6 +61,9 @@ class TorchEngine(Engine):
     @property
     def player(self) -> Player:
         return self.network
+
+    def state(self) -> dict[str, np.ndarray]:
+        return self.network.state_arrays()
 
     def adopt(self, parameters: list[nn.Parameter]) -> None:
         shapes = {str(number): tuple(parameter.shape) for number, parameter in enumerate(parameters)}
@@ -116,8 +119,8 @@ class GraphEngine(TorchEngine):
 
     is_compiled = True
 
-    def __init__(self, network: Network, trained: bool, spare: int = 0) -> None:
-        super().__init__(network, trained, spare)
+    def __init__(self, network: Network, trained: bool, size: int = 0) -> None:
+        super().__init__(network, trained, size)
         self._passes: dict[tuple[Any, ...], GraphedPass] = {}
 
     def forward(self, observations: Observations, states: np.ndarray | None = None, record: bool = False) -> Prediction:

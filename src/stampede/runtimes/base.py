@@ -49,19 +49,20 @@ class Placement:
 
 
 def needs_torch(config: Config) -> bool:
-    """Whether workers may. It must be true where they draw from torch's generator, which is seeded only if loaded."""
+    """It must be true of a run that draws from torch's generator, which is seeded only if it has been loaded."""
     network = config.network
     name = config.algorithm["name"]
     has_own_code = config.atari is None or config.wrappers or network.module or name not in _WITH_KERNELS
     has_other_layers = network.lstm or network.layer_norm or network.trunk == "mlp" or network.path == "dense"
+    has_other_inputs = config.atari and (config.atari.observation != "screen" or config.atari.preprocessing == "diff80")
     has_other_losses = config.imitation or (config.demos.path and name != "dqn")
-    has_other_networks = config.adviser.policy or config.transfer.frozen != "none"
-    return bool(has_own_code or has_other_layers or has_other_losses or has_other_networks or config.device != "cpu")
+    has_modules = config.adviser.policy or config.transfer.frozen != "none" or config.device != "cpu"
+    return any([has_own_code, has_other_layers, has_other_inputs, has_other_losses, has_modules])
 
 
 def preloads(config: Config) -> list[str]:
     """What a worker imports while it waits for its job."""
-    return ["stampede.runtimes.roles", *["stampede.networks.engines"] * needs_torch(config)]
+    return ["stampede.runtimes.roles", *["stampede.networks.building"] * needs_torch(config)]
 
 
 def split(actors: int, groups: int) -> list[range]:

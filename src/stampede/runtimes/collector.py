@@ -13,6 +13,7 @@ from stampede.envs.process import generator_states, restore_generators
 from stampede.envs.states import write_states
 from stampede.envs.vector import Driver
 from stampede.frames import Frames
+from stampede.networks.engines import frozen
 from stampede.ops.actions import Explorer, paced_steps
 from stampede.runtimes.base import Stream
 from stampede.runtimes.state import SharedState
@@ -80,8 +81,6 @@ class RolloutCollector:
         self._liveness = LivenessCheck() if self._first_actor == 0 else None
         self._adviser = None
         if spec.adviser is not None:
-            from stampede.networks.engines import frozen
-
             noop = spec.env_spec.actions.index(0) if 0 in spec.env_spec.actions else None
             self._adviser = Adviser(
                 frozen(spec.adviser), config.adviser, noop, len(self._numbers), random, self._counters

@@ -12,6 +12,7 @@ import numpy as np
 from stampede.algorithms.role import Role
 from stampede.envs.spec import EnvSpec
 from stampede.evaluation.match import Match
+from stampede.networks.engines import new_engine
 from stampede.runtimes.base import Stream
 from stampede.runtimes.state import SharedState
 from stampede.runtimes.worker import Evaluated, Filmed, Send
@@ -31,7 +32,7 @@ class Evaluator(Role):
     name = "evaluator"
 
     def __init__(self, shared: SharedState, send: Send) -> None:
-        self._frozen = shared.spec.engine(trained=False)
+        self._frozen = new_engine(shared.spec.network_spec, trained=False)
         self._task = shared.spec.task
         self._config = shared.spec.config
         self._shared = shared.parameters

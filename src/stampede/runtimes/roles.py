@@ -15,7 +15,7 @@ from stampede.algorithms.off_policy import OffPolicyUpdater
 from stampede.algorithms.role import Role
 from stampede.algorithms.self_imitation import Imitator
 from stampede.envs.process import seed_generators
-from stampede.networks.engine import flat_size
+from stampede.networks.engines import frozen, new_engine
 from stampede.ops.actions import select_actions
 from stampede.ops.distributions import Choices
 from stampede.optim.learner import DeviceLearner, Learner
@@ -92,7 +92,7 @@ def _learner(shared: SharedState, trains_on: list[int]) -> Learner:
     config = spec.config
     if config.device != "cpu" and config.batched.gpu_memory_share < 1:
         getattr(torch, config.device).set_per_process_memory_fraction(config.batched.gpu_memory_share)
-    engine = spec.engine(True, len(shared.parameters["weights"]) - flat_size(spec.shapes), config.device)
+    engine = new_engine(spec.network_spec, True, len(shared.parameters["weights"]), config.device)
     kind: Callable[..., Learner] = Learner if config.device == "cpu" else DeviceLearner
     if shared.outbox is not None:
         waits = config.cluster.mode == "sync" or spec.algorithm.keeps_weights
@@ -104,7 +104,7 @@ def _learner(shared: SharedState, trains_on: list[int]) -> Learner:
         layers_up_to(engine.network, config.transfer.frozen).requires_grad_(False)
     for slow_copy in spec.slow_copies:
         if trains_on or slow_copy.name == "average":
-            learner.keep(slow_copy, spec.engine(False, device=config.device), leads=0 in trains_on)
+            learner.keep(slow_copy, new_engine(spec.network_spec, False, device=config.device), leads=0 in trains_on)
     engine.warm_up(spec.layout.allocate(1))
     learner.warm_up()
     return learner
@@ -157,8 +157,6 @@ def _companions(
         random = np.random.default_rng(shared.seed(Stream.IMITATION, number))
         after.append(Imitator(shared.past, algorithm, learner, random))
         if spec.config.refresher is not None and number == shared.placement.learners[-1]:
-            from stampede.networks.engines import frozen
-
             playing, acting = shared.seed(Stream.REFRESHING, 0).spawn(2)
             teacher = spec.teacher and frozen(spec.teacher)
             updater = OffPolicyUpdater(algorithm, learner)

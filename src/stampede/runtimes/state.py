@@ -18,8 +18,6 @@ from stampede.envs.task import Task
 from stampede.envs.vector import VectorEnv
 from stampede.frames import FrameFormat, Frames
 from stampede.kernels.atomics import observe, publish
-from stampede.networks.engine import Engine, Shapes
-from stampede.networks.kernel_engine import KernelEngine
 from stampede.networks.spec import NetworkSpec
 from stampede.optim.copies import SlowCopy
 from stampede.optim.outbox import Outbox
@@ -56,7 +54,6 @@ class RunSpec:
     task: Task
     env_spec: EnvSpec
     network_spec: NetworkSpec
-    shapes: Shapes  # of the network's parameters
     algorithm: type[Algorithm]
     algorithm_settings: Any
     slow_copies: list[SlowCopy]
@@ -72,18 +69,6 @@ class RunSpec:
         envs, env_spec = self.task.open(seeds, training=True, layout=self.layout)
         self.env_spec.check_matches(env_spec)
         return envs
-
-    def engine(self, trained: bool, spare: int = 0, device: str = "cpu") -> Engine:
-        """For the run's network, with weights that are still to be loaded."""
-        if device == "cpu" and self.network_spec.suits_kernels:
-            return KernelEngine(self.network_spec, self.shapes, trained, spare)
-        from stampede.networks.building import build_network
-        from stampede.networks.engines import engine_for
-
-        network = build_network(self.network_spec)
-        if device != "cpu":
-            network.move(device)
-        return engine_for(network, trained, spare)
 
     @property
     def steps_for_each_actor(self) -> float:

@@ -11,15 +11,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorboardX import summary
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import RecordWriter
-
 from stampede.config.files import as_toml, flattened
 from stampede.config.schema import Config
 from stampede.util.errors import InputError
 from stampede.util.files import replacing
+from stampede.util.lazy import hiding_torch
+
+with hiding_torch():  # which it wants only for an annotation
+    from tensorboardX import summary
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.proto.summary_pb2 import Summary
+    from tensorboardX.record_writer import RecordWriter
 
 
 def _encoded(rows: Sequence[Sequence[Any]]) -> bytes:

@@ -1,91 +1,28 @@
-"""A policy file stands alone: it names its game, preprocessing and network, and holds the weights."""
+"""A trained agent as users hold it."""
 
 import copy
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
 
-from stampede.config.base import Section, Whole
 from stampede.config.code import Code, named_again, wrappers_again
-from stampede.config.exploration import Selection
-from stampede.config.network import Network as NetworkSettings
 from stampede.envs.inputs import encode_all
-from stampede.envs.spec import EnvSpec
 from stampede.envs.task import Factory, choose_task
 from stampede.envs.view import AtariView
 from stampede.kernels.heads import MASKED
 from stampede.networks.building import build_network
 from stampede.networks.engines import frozen
 from stampede.networks.network import Network
-from stampede.networks.spec import Head, NetworkSpec
 from stampede.networks.trunks import SparseTrunk
-from stampede.ops.distributions import Categorical, Categoricals, Distribution, Gaussian
-from stampede.storage import archive, migrations
-from stampede.storage.sources import or_shipped
+from stampede.storage import archive
+from stampede.storage.policy_files import PolicyCard, network_spec_for, open_policy, policy_file, save_policy
 from stampede.util.errors import InputError, explaining_os_errors, trying_to
-
-POLICY_FORMAT = 2
-LATEST = "policy.safetensors"
-BEST = "best.safetensors"
-
-
-class PolicyCard(Section):
-    """Everything in a policy file but the weights."""
-
-    interface: EnvSpec  # the name that policy files and ONNX models store it under
-    network: NetworkSettings
-    head: Literal["policy", "q"]
-    selection: Selection
-    preset: str
-    steps: Whole
-    earlier_steps: Whole = 0  # of the policies that it started from
-    score: float | None = None  # what made it the best, in `best.safetensors`
-
-    @property
-    def all_steps(self) -> int:
-        """0 for a clone."""
-        return self.steps + self.earlier_steps
-
-    @property
-    def frames(self) -> int:
-        return self.steps * self.interface.frames_per_step
-
-
-def network_spec_for(
-    env_spec: EnvSpec,
-    settings: NetworkSettings,
-    head: Head,
-    background: np.ndarray | None = None,
-    module: Callable[..., Any] | None = None,
-    seed: int = 0,
-) -> NetworkSpec:
-    encoding = env_spec.encoding
-    difference = env_spec.atari is not None and env_spec.atari.preprocessing == "diff80"
-    shape = tuple(encoding.shape)
-    actions = len(env_spec.actions)
-    space = env_spec.action_space
-    distribution: Distribution = Categorical()
-    if space is not None:
-        distribution = Categoricals(tuple(space.sizes)) if space.sizes else Gaussian(len(space.lows))
-    if (space and space.outputs != actions) or len(env_spec.moments) not in (0, shape[0]):
-        raise ValueError("its description of the environment does not fit together")
-    return NetworkSpec(
-        settings, head, shape, encoding.is_bytes, actions, difference, background, module, seed, env_spec.stack > 1,
-        distribution, env_spec.action_mask, env_spec.moments, env_spec.clips_inputs,
-    )  # fmt: skip
-
-
-def save_policy(path: Path, card: PolicyCard, network: Network) -> None:
-    weights = {name: tensor.numpy(force=True) for name, tensor in network.state_dict().items()}
-    if not all(np.isfinite(array).all() for array in weights.values()):
-        raise InputError(f"Some weights are not numbers, so '{path}' was not written.")
-    archive.save(path, "policy", POLICY_FORMAT, {"card": card.model_dump(), "weights": weights})
 
 
 def _shapes(network: Network) -> dict[str, torch.Size]:
@@ -200,7 +137,7 @@ class Policy:
         if _shapes(self._network) != self._shapes:
             raise InputError(f"The network's layers are no longer those of its settings, so '{path}' was not written.")
         with trying_to("write", path):
-            save_policy(Path(path), self.card, self._network)
+            save_policy(Path(path), self.card, self._network.state_arrays())
 
     def make_env(self, env: str | Factory | None = None, *, wrappers: Sequence[Code] | None = None) -> gymnasium.Env:
         """A Gymnasium environment with the rules and preprocessing that the policy trained under.
@@ -219,25 +156,6 @@ class Policy:
         return f"<Policy for {card.interface.name}: preset {card.preset}, {card.steps:,} steps>"
 
 
-def policy_file(path: str | os.PathLike[str]) -> Path:
-    file = or_shipped(Path(path))
-    if file.is_dir():
-        file /= LATEST
-        if not file.exists():
-            raise InputError(f"'{path}' holds no {LATEST}. Is it a run folder?")
-    return file
-
-
-def _open(file: Path) -> tuple[PolicyCard, dict[str, Any]]:
-    stored = archive.load(file, "policy", POLICY_FORMAT, migrations.policy)
-    with archive.reading(file, "policy"):
-        return PolicyCard.read(stored["card"]), stored
-
-
-def read_card(path: str | os.PathLike[str]) -> PolicyCard:
-    return _open(policy_file(path))[0]
-
-
 @explaining_os_errors()
 def load_policy(path: str | os.PathLike[str], *, seed: int | None = None, network: Code | None = None) -> Policy:
     """Open a policy file, or a run folder's latest policy.
@@ -248,7 +166,7 @@ def load_policy(path: str | os.PathLike[str], *, seed: int | None = None, networ
         network: your own trunk again, if the policy was trained with one.
     """
     file = policy_file(path)
-    card, stored = _open(file)
+    card, stored = open_policy(file)
     module = named_again(card.network.module, network, "network")
     with archive.reading(file, "policy"):
         built = build_network(network_spec_for(card.interface, card.network, card.head, module=module))

@@ -185,7 +185,7 @@ def results_of(title: str, trials: list[Trial], folder: StudyFolder, agents: lis
 
 def _recorded(run: RunInfo, method: str, games: int | None) -> tuple[Result, bool]:
     """The result that the run's study has, if any, and whether its policy has yet to be scored."""
-    from stampede.storage.policy import LATEST, read_card
+    from stampede.storage.policy_files import LATEST, read_card
 
     result = Result.of(run.game, method, run.config.seed, run.path, run.config)
     folder = run.path.resolve()
@@ -219,7 +219,8 @@ def _own_code(run: RunInfo, own: OwnCode) -> dict[str, Any]:
 def _scored(result: Result, games: int, code: dict[str, Any], folder: Path, note: Callable[[str], None]) -> Result:
     """Scores are kept under the policy's checksum, so that a second report plays no games."""
     from stampede.evaluation.api import evaluate
-    from stampede.storage.policy import load_policy, policy_file
+    from stampede.storage.policy import load_policy
+    from stampede.storage.policy_files import policy_file
 
     checksum = hashlib.sha256(policy_file(result.path).read_bytes()).hexdigest()[:20]
     file = folder / f"{checksum}_{result.seed}_{games}.json"

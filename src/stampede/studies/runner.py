@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.05
 
 def _finish(trial: Trial, folder: StudyFolder) -> None:
     from stampede.evaluation.api import evaluate
-    from stampede.storage.policy import read_card
+    from stampede.storage.policy_files import read_card
     from stampede.training.api import BudgetSpentError, resume, train
 
     run = folder.run(trial)

@@ -159,7 +159,7 @@ def _one_of_each(trials: Sequence[Trial]) -> Iterable[Trial]:
 
 def check_can_start(trials: Sequence[Trial]) -> None:
     """What settings alone do not show: that the files exist, and that each environment plays and suits its method."""
-    from stampede.storage.policy import network_spec_for
+    from stampede.storage.policy_files import network_spec_for
     from stampede.training.assembly import check_suits, with_mask_decided
 
     env_specs = {}

@@ -162,7 +162,7 @@ def _parent_of(algorithm: Code) -> str | None:
 def _usual_preset(init: PathLike | None, algorithm: Code | None, parent: str | None) -> str | None:
     if init is None:
         return None if algorithm is None or parent == "dqn" else "async-ppo"
-    from stampede.storage.policy import read_card
+    from stampede.storage.policy_files import read_card
 
     return read_card(init).preset
 

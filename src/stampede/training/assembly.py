@@ -13,7 +13,6 @@ from stampede.algorithms.modules import initial_module_weights
 from stampede.config.code import Code
 from stampede.config.files import check_can_be_stored
 from stampede.config.identity import unchanged
-from stampede.config.network import Network as NetworkSettings
 from stampede.config.schema import Config
 from stampede.demos.keys import hold_keys
 from stampede.demos.loading import load_demos
@@ -22,17 +21,13 @@ from stampede.envs.spec import EnvSpec
 from stampede.envs.states import first_state
 from stampede.envs.task import Task, median_image
 from stampede.evaluation.video import check_can_write
-from stampede.networks.building import initial_network
-from stampede.networks.engine import shapes_of
-from stampede.networks.engines import engine_for
-from stampede.networks.network import Network
-from stampede.networks.transfer import copy_layers
-from stampede.networks.trunks import ConvolutionalTrunk, SparseTrunk
+from stampede.networks.engines import new_engine
+from stampede.networks.initialisation import initialise
 from stampede.optim.copies import SlowCopy, TargetNetwork, WeightAverage
 from stampede.replay.demos import DemoBuffer
 from stampede.runtimes import RUNTIMES
 from stampede.runtimes.state import RunSpec, SharedState, allocate
-from stampede.storage.policy import Policy, load_policy, network_spec_for, player_of, read_card
+from stampede.storage.policy_files import network_spec_for, read_card, with_plain_padding
 from stampede.training import notices
 from stampede.training.hooks import Hooks
 from stampede.training.resolve import with_algorithm
@@ -40,75 +35,14 @@ from stampede.training.unused import check_all_used
 from stampede.util.errors import InputError
 
 _NORMALISING_STEPS = 2000
-_SEEING = "observation", "preprocessing", "size", "stack", "skip"
-_ACTING = "action_set", "action_subset"
 
 
-def _fitting(path: str, config: Config, env_spec: EnvSpec, must_act: bool, module: Code | None) -> Policy:
-    """Lower layers may come from another game, but whatever picks actions must know this one."""
-    policy = load_policy(path, network=module if read_card(path).network.module else None)
-    own = policy.card.interface
-    if must_act and own.name != env_spec.name:
-        is_initial = path == config.transfer.policy and config.transfer.depth == "all"
-        way_out = "To copy only its lower layers, add --set transfer.depth=dense" if is_initial else "Use one that does"
-        raise InputError(f"'{path}' plays '{own.name}', not '{env_spec.name}'. {way_out}.")
-    if own.atari and env_spec.atari:
-        for key in _SEEING + _ACTING * must_act:
-            stored = getattr(own.atari, key)
-            wanted = getattr(env_spec.atari, key)
-            if stored != wanted:
-                raise InputError(
-                    f"'{path}' was made with atari.{key}={stored}, and this run has {wanted}. Add --set "
-                    f"atari.{key}={str(stored).replace(' ', '')}, or make one with `pretrain --preset {config.preset}`."
-                )
-    own.check_matches(
-        env_spec if must_act else env_spec.changed(actions=own.actions, action_space=own.action_space), f"'{path}'"
-    )
-    return policy
-
-
-def _guide(path: str, config: Config, env_spec: EnvSpec, module: Code | None) -> Network | None:
+def _guide(path: str, config: Config, env_spec: EnvSpec, module: Code | None) -> Any:
     if not path:
         return None
-    network = player_of(_fitting(path, config, env_spec, True, module))
-    if network.state_size:
-        raise InputError(f"'{path}' has an LSTM, and a teacher or adviser must act on one observation alone.")
-    return network
+    from stampede.training.earlier_policies import open_guide
 
-
-def _with_plain_padding(settings: NetworkSettings, env_spec: EnvSpec) -> NetworkSettings:
-    """Where `cover` adds nothing it is `valid`, and a network has one description."""
-    if settings.padding != "cover":
-        return settings
-    layers = [] if settings.module else network_spec_for(env_spec, settings, "q").geometries()
-    return settings if any(any(layer.padding) for layer in layers) else settings.changed(padding="valid")
-
-
-def open_initial(
-    config: Config, env_spec: EnvSpec, reference: np.ndarray, module: Code | None
-) -> tuple[Policy, np.ndarray]:
-    """The policy to copy from, and the reference frame that keeps its function the same."""
-    policy = _fitting(config.transfer.policy, config, env_spec, config.transfer.depth == "all", module)
-    if policy.card.network.normalize != config.network.normalize:
-        wanted = str(policy.card.network.normalize).lower()
-        raise InputError(f"'{config.transfer.policy}' was made with network.normalize={wanted}. Set the same.")
-    keys = ["input", "padding", "still_weight", "threshold"] * isinstance(policy.network.trunk, SparseTrunk)
-    keys += ["value_limit"] * bool(policy.card.network.atoms and config.transfer.depth == "all")
-    for key in keys:
-        stored = getattr(_with_plain_padding(policy.card.network, env_spec), key)
-        wanted = getattr(config.network, key)
-        if stored != wanted:
-            raise InputError(
-                f"'{config.transfer.policy}' was made with network.{key}={stored}, and this run has {wanted}. "
-                f"Use its preset, {policy.card.preset}, or pre-train with --preset {config.preset}."
-            )
-    is_same_game = policy.card.interface.name == env_spec.name
-    if isinstance(policy.network.trunk, ConvolutionalTrunk) and config.network.input == "foreground" and is_same_game:
-        offset = policy.network.trunk.offset.numpy()
-        reference = (
-            np.append(offset, reference[offset.size :]) if env_spec.action_mask else offset[-len(reference) :].copy()
-        )
-    return policy, reference
+    return open_guide(path, config, env_spec, module)
 
 
 def _first_env_state(config: Config, task: Task, saved: dict[str, Any] | None) -> np.ndarray:
@@ -212,7 +146,7 @@ def assemble(
     seed_generators(np.random.SeedSequence(config.seed))
     env_spec, frames = task.survey(np.random.SeedSequence(config.seed))
     check_suits(config, algorithm, env_spec, hooks.network, chosen)
-    config = config.changed(network=_with_plain_padding(config.network, env_spec))
+    config = config.changed(network=with_plain_padding(config.network, env_spec))
     if config.network.normalize:
         copied = stored if saved or config.transfer.policy else None
         env_spec = env_spec.changed(**_moments(config, task, env_spec, copied))
@@ -224,11 +158,16 @@ def assemble(
             raise InputError("The checkpoint is damaged: its background does not fit its environment.")
         reference = saved["reference"]
     elif config.transfer.policy:
+        from stampede.training.earlier_policies import open_initial
+
         source, reference = open_initial(config, env_spec, reference, hooks.network)
     background = reference if frames.dtype == np.uint8 else None
     network_spec = network_spec_for(env_spec, config.network, algorithm.head, background, hooks.network, config.seed)
-    initial = engine_for(initial_network(network_spec, config.seed), trained=False)
+    initial = new_engine(network_spec, trained=False)
+    initialise(initial.state(), config.network, config.seed)
     if source is not None:
+        from stampede.networks.transfer import copy_layers
+
         try:
             copy_layers(source.network, initial.network, config.transfer, is_clone=not source.card.all_steps)
         except InputError as error:
@@ -246,7 +185,6 @@ def assemble(
         task=task,
         env_spec=env_spec,
         network_spec=network_spec,
-        shapes=shapes_of(initial.network),
         algorithm=algorithm,
         algorithm_settings=settings,
         slow_copies=slow_copies,
@@ -259,7 +197,7 @@ def assemble(
         first_step=saved["tally"]["steps"] if saved else 0,
     )
     shared = allocate(spec, RUNTIMES[config.runtime].place(config), np.concatenate(weights))
-    told = [] if saved else notices.about_inputs(spec, initial.network)
+    told = [] if saved else notices.about_inputs(spec)
     for text in told + env_spec.caveats + notices.about_learning(spec, len(shared.placement.learners)):
         note(text)
     return shared

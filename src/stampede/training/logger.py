@@ -4,20 +4,23 @@ import contextlib
 import time
 from collections import deque
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 
 from stampede.config.exploration import Selection
 from stampede.envs.vector import Game
-from stampede.networks.building import build_network
+from stampede.networks.engines import new_engine
 from stampede.optim.step import rates_at
 from stampede.runtimes.state import SharedState
 from stampede.runtimes.worker import Evaluated, WorkerGroup
 from stampede.storage.logs import Events, StoredLog, Table
-from stampede.storage.policy import BEST, LATEST, Policy, PolicyCard, read_card, save_policy
+from stampede.storage.policy_files import BEST, LATEST, PolicyCard, read_card, save_policy
 from stampede.util.errors import DivergenceError, InputError
+from stampede.util.lazy import torch
+
+if TYPE_CHECKING:
+    from stampede.storage.policy import Policy
 
 _POLICY_SECONDS = 15.0  # so that `watch` can follow a run
 _GAME_COLUMNS = "steps", "frames", "seconds", "actor", "score", "game_steps", "truncated"
@@ -56,7 +59,7 @@ class RunLogger:
     def __init__(self, folder: Path, shared: SharedState, group: WorkerGroup, state: dict[str, Any] | None) -> None:
         self._folder = folder
         self._shared = shared
-        self._spare = shared.spec.engine(trained=False)  # for writing policy files
+        self._spare = new_engine(shared.spec.network_spec, trained=False)  # for writing policy files
         self._config = self._shared.spec.config
         self._counters = self._shared.counters
         self._group = group
@@ -235,14 +238,17 @@ class RunLogger:
 
     def _save_policy(self, name: str, steps: int, weights: np.ndarray, score: float | None) -> None:
         self._load_spare(steps, weights)
-        save_policy(self._folder / name, self._card(steps, score), self._spare.network)
+        save_policy(self._folder / name, self._card(steps, score), self._spare.state())
 
-    def current_policy(self) -> Policy:
+    def current_policy(self) -> "Policy":
+        from stampede.networks.building import build_network
+        from stampede.storage.policy import Policy
+
         steps = self._counters.steps
         self._load_spare(steps, self._shared.parameters.acting)
         with torch.random.fork_rng(devices=[]):  # looking must not change the run
             network = build_network(self._shared.spec.network_spec)
-        network.load_state_dict(self._spare.network.state_dict())
+        network.load_state_dict({name: torch.from_numpy(array) for name, array in self._spare.state().items()})
         return Policy(self._card(steps, None), network.eval())
 
     def _load_spare(self, steps: int, weights: np.ndarray) -> None:

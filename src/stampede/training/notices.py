@@ -3,18 +3,16 @@
 from stampede.algorithms.shuffled import ShuffledSettings
 from stampede.config.variant import short_name
 from stampede.envs.spaces import Encoding
-from stampede.networks.geometry import visible_size
-from stampede.networks.network import Network
-from stampede.networks.trunks import ConvolutionalTrunk
+from stampede.networks.geometry import Geometry, visible_size
 from stampede.runtimes.state import RunSpec
-from stampede.storage.policy import read_card
+from stampede.storage.policy_files import read_card
 
 
 def _holds_image(encoding: Encoding) -> bool:
     return len(encoding.shape) == 3 or any(_holds_image(part) for _, part in encoding.parts)
 
 
-def _network_chosen(spec: RunSpec, network: Network) -> str:
+def _network_chosen(spec: RunSpec) -> str:
     encoding = spec.env_spec.encoding
     settings = spec.config.network
     is_image = len(encoding.shape) == 3
@@ -26,8 +24,8 @@ def _network_chosen(spec: RunSpec, network: Network) -> str:
     chosen = f"the mlp, with layers of {', '.join(map(str, settings.mlp))}"
     if settings.module:
         chosen = short_name(settings.module)
-    elif isinstance(network.trunk, ConvolutionalTrunk):
-        chosen = f"{len(network.trunk.convolutions)} convolutions"
+    elif layers := spec.network_spec.geometries():
+        chosen = f"{len(layers)} convolutions"
     elif is_image and settings.trunk != "mlp":
         chosen += ", because it is too small for the convolutions (see network.convolutions)"
     elif _holds_image(encoding) and not is_image:
@@ -35,10 +33,9 @@ def _network_chosen(spec: RunSpec, network: Network) -> str:
     return f"An observation is read as {seen}, and goes to {chosen}."
 
 
-def _unseen_margins(network: Network) -> list[str]:
-    if not isinstance(network.trunk, ConvolutionalTrunk):
+def _unseen_margins(layers: list[Geometry]) -> list[str]:
+    if not layers:
         return []
-    layers = network.trunk.geometries
     height = layers[0].height
     width = layers[0].width
     rows, columns = visible_size(layers)
@@ -50,10 +47,10 @@ def _unseen_margins(network: Network) -> list[str]:
     ]
 
 
-def about_inputs(spec: RunSpec, network: Network) -> list[str]:
+def about_inputs(spec: RunSpec) -> list[str]:
     config = spec.config
-    found = [] if config.atari and config.atari.observation == "screen" else [_network_chosen(spec, network)]
-    found += _unseen_margins(network)
+    found = [] if config.atari and config.atari.observation == "screen" else [_network_chosen(spec)]
+    found += _unseen_margins(spec.network_spec.geometries())
     if config.transfer.policy:
         before = read_card(config.transfer.policy).interface
         if before.wrappers and not config.wrappers:

@@ -21,7 +21,7 @@ from stampede.kernels.compiler import on_first_compilation
 from stampede.networks.building import initial_network
 from stampede.networks.engines import one_thread
 from stampede.ops.returns import Bellman
-from stampede.storage.policy import PolicyCard, network_spec_for, save_policy
+from stampede.storage.policy_files import PolicyCard, network_spec_for, save_policy
 from stampede.training.fitting import Fitting
 from stampede.training.resolve import resolve, with_algorithm
 from stampede.training.unused import check_all_used, chosen_settings
@@ -155,7 +155,7 @@ def pretrain(
         interface=env_spec, network=config.network, head=head, selection=selection, preset=config.preset, steps=0
     )
     with trying_to("write", path):
-        save_policy(path, card, network)
+        save_policy(path, card, network.state_arrays())
     commonest = np.bincount(recorded["actions"][training]).argmax()
     return Clone(
         path=str(path),

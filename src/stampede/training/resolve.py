@@ -152,7 +152,7 @@ def _from_demos(config: Config) -> dict[str, Any]:
 
 
 def _from_initial_policy(config: Config) -> dict[str, Any]:
-    from stampede.storage.policy import read_card
+    from stampede.storage.policy_files import read_card
 
     card = read_card(config.transfer.policy)
     trained_on = card.interface

@@ -180,7 +180,7 @@ def restore(resumption: Resumption, shared: "SharedState", checkpoints: Checkpoi
 
 def _set_aside(folder: Path, later: list[Path], logs: list["StoredLog"], progress: Progress) -> None:
     """Keep whatever the run wrote after the checkpoint out of the way, so that none of it is deleted."""
-    from stampede.storage.policy import LATEST
+    from stampede.storage.policy_files import LATEST
 
     longer = [log.path for log in logs if log.dropped]
     if not later and not longer:

@@ -1,6 +1,6 @@
 """One session of a run, new or resumed: start workers, assemble, restore, supervise, and clean up.
 
-This module imports torch only after the workers have been launched, so that they load their libraries meanwhile.
+This module imports the heavy libraries only after the workers have been launched, so that they load theirs meanwhile.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from stampede.envs.task import Task
 from stampede.evaluation.scores import random_and_human
 from stampede.kernels.compiler import on_first_compilation
 from stampede.runtimes import RUNTIMES
+from stampede.runtimes.base import needs_torch
 from stampede.storage.checkpoints import Checkpoints
 from stampede.storage.folder import CONFIG, RunFolder
 from stampede.training.hooks import Hooks
@@ -24,6 +25,7 @@ from stampede.training.result import Run
 from stampede.training.resuming import Resumption, restore
 from stampede.util.errors import InputError, TrainingError, describe_exit, describe_os_error
 from stampede.util.files import write_atomically
+from stampede.util.lazy import is_torch_loaded
 from stampede.util.progress import COMPILING, Progress
 from stampede.util.signals import never_losing_ctrl_c, raise_if_interrupted
 
@@ -56,9 +58,12 @@ def run_session(
             from stampede.training.supervisor import Supervisor
 
             raise_if_interrupted()
-            cleanup.enter_context(one_thread())
+            if needs_torch(config):
+                cleanup.enter_context(one_thread())
             cleanup.enter_context(on_first_compilation(lambda: progress.note(COMPILING)))
             shared = assemble(config, task, saved, progress.note, hooks, chosen)
+            if is_torch_loaded():  # perhaps only now, as for images that are too small for the kernels
+                cleanup.enter_context(one_thread())
             group = workers_for(shared, progress.note)
             raise_if_interrupted()
             folder, checkpoints = _open_folder(where, shared, progress, cleanup)

@@ -1,10 +1,12 @@
-"""`torch`, imported on first use. Workers that learn by kernels alone never load it, which saves time and memory."""
+"""`torch`, imported on first use. A run that learns by kernels alone never loads it, which saves time and memory."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["is_torch_loaded", "torch"]
+__all__ = ["hiding_torch", "is_torch_loaded", "torch"]
 
 
 class _Torch:
@@ -24,3 +26,16 @@ else:
 
 def is_torch_loaded() -> bool:
     return "torch" in sys.modules
+
+
+@contextlib.contextmanager
+def hiding_torch() -> Iterator[None]:
+    """For importing a library that loads torch whenever it can."""
+    if is_torch_loaded():
+        yield
+        return
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules["torch"]

@@ -23,7 +23,8 @@ from stampede.evaluation.video import MOST_GIF_PICTURES, filming
 from stampede.networks.engines import one_thread
 from stampede.networks.network import Network
 from stampede.storage.folder import CONFIG
-from stampede.storage.policy import LATEST, Policy, load_policy, player_of, policy_file
+from stampede.storage.policy import Policy, load_policy, player_of
+from stampede.storage.policy_files import LATEST, policy_file
 from stampede.util.errors import InputError, explaining_os_errors
 from stampede.util.files import PathLike
 from stampede.util.notebook import file_html
