@@ -45,7 +45,8 @@ def atari(runs: Path, games: Sequence[str] = ("atari-57",), minutes: float = 10,
     flags = "--minutes", minutes, "--seed", seed, "--out", runs / "suite", "--plot", runs / "headline.png"
     for row in command("bench", "atari", *games, *flags)["games"]:
         agents = ("DQN", "Rainbow") if published.has_game(row["game"]) else ()
-        yield row | {agent: published.score_at(agent, row["game"], published.LAST_STEP) for agent in agents}
+        theirs = {agent: published.score_at(agent, row["game"], published.LAST_STEP) for agent in agents}
+        yield row | {"minutes": minutes} | theirs
 
 
 if __name__ == "__main__":

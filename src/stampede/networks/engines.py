@@ -1,4 +1,4 @@
-"""The engine that suits a network's description, or its torch module. Only the second imports torch."""
+"""Picks the engine for a network's description, or for its torch module."""
 
 from __future__ import annotations
 

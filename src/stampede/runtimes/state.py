@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 _VECTORS_PER_WORKER = 4  # weights, gradients, a target network and an average
 _SHARED_VECTORS = 7
-_PROCESS_BYTES = 250 * 10**6  # Python, torch and numba, without what processes share
+_PROCESS_BYTES = 250 * 10**6  # Python, numba and perhaps torch, without what processes share
 
 # A channel's counters, a cache line apart.
 _ASKED = 0
