@@ -23,7 +23,6 @@ SEED = "Seed", "seed", "d"
 SECONDS = "Seconds", "seconds", ".0f"
 STEP_TIMES = [GAME, ("µs a step", "ours", ".0f"), ("ale-py's", "ale", ".0f"), ("Ratio", "ratio", ".1f")]
 SUITE_SCORES = [
-    GAME,
     ("Steps", "steps", "k"),
     SECONDS,
     ("Score", "score", ",.0f"),
@@ -45,15 +44,15 @@ WITH_AND_WITHOUT = [
 ]
 
 TABLES: dict[str, list[Column]] = {
-    "headline": SUITE_SCORES,
-    "atari-3": SUITE_SCORES,
-    "atari-12": SUITE_SCORES,
+    "headline": [GAME, ("Minutes", "minutes", "g"), *SUITE_SCORES],
+    "hour": [GAME, *SUITE_SCORES],
     "pong": [
         SEED,
         ("Steps", "steps", ",.0f"),
         SECONDS,
         ("Bare steps/s", "bare_steps_per_second", ",.0f"),
         ("Cost", "cost", "k"),
+        ("Seconds to the first step", "startup_seconds", ".1f"),
     ],
     "families": [PRESET, ("Steps to 18", "steps", "k"), SECONDS, ("Cost", "cost", "k")],
     "peers-ppo": [

@@ -75,9 +75,9 @@ def test_the_page_is_current_and_shows_every_result():
 
 
 def test_a_run_that_never_reached_the_score_counts_as_the_worst():
-    row = {"seed": 1, "steps": 10, "seconds": 1, "bare_steps_per_second": 1}
+    row = {"seed": 1, "steps": 10, "seconds": 1, "bare_steps_per_second": 1, "startup_seconds": 2}
     result = {"machine": "m", "commit": "c", "command": "x", "rows": [{**row, "cost": c} for c in (1e3, None, 5e3)]}
-    assert "| Median | 10 | 1 | 1 | 5k |" in WRITER["table"]("pong", result)
+    assert "| Median | 10 | 1 | 1 | 5k | 2.0 |" in WRITER["table"]("pong", result)
 
 
 def test_every_table_names_a_measurement_that_exists():
