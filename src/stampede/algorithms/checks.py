@@ -16,7 +16,8 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _described(value: Any) -> str:
-    return f"shape {tuple(value.shape)}" if isinstance(value, torch.Tensor | np.ndarray) else type(value).__name__
+    has_shape = _is_tensor(value) or isinstance(value, np.ndarray)
+    return f"shape {tuple(value.shape)}" if has_shape else type(value).__name__
 
 
 def checked_loss(loss: Any, *shapes: tuple[int, ...]) -> torch.Tensor:

@@ -21,7 +21,6 @@ from stampede.networks.trunks import PerceptronTrunk, SparseTrunk
 class DrawingNetwork(Network):
     def __init__(self, trunk: Trunk, spec: Any) -> None:
         super().__init__(trunk, spec)
-        self.has_kernel_heads = False
         # For acting. An algorithm puts its own generator here, which checkpoints hold. A process that only predicts
         # keeps this one, whose seed is that process's own.
         self.random = np.random.default_rng(torch.initial_seed())

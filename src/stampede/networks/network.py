@@ -56,7 +56,7 @@ class Network(nn.Module):
         self.register_buffer("moments", torch.tensor(spec.moments).T if spec.moments else None, persistent=False)
         self._clips_inputs: bool = spec.clips_inputs
         self.has_plain_heads = not (spec.is_masked or self.distribution.shape)
-        self.has_kernel_heads = self.has_plain_heads  # whether the kernels can compute them
+        self.has_kernel_heads = spec.has_kernel_heads
         self.kernel_spec = spec if spec.suits_kernels else None
         self.device = torch.device("cpu")
         self.engine: Any = None  # holds the weights, once one has been made for this network

@@ -131,11 +131,14 @@ class NetworkSpec:
         return background if self.settings.input == "foreground" else zeros, background
 
     @property
+    def has_kernel_heads(self) -> bool:
+        """Whether the heads are linear, with one score for each action."""
+        return not (self.is_masked or self.distribution.shape or self.settings.atoms or self.settings.cosines)
+
+    @property
     def suits_kernels(self) -> bool:
-        """Whether they can run the heads as well as the trunk."""
-        settings = self.settings
-        has_plain_heads = not (self.is_masked or self.distribution.shape or settings.atoms or settings.cosines)
-        return has_plain_heads and self.is_bytes and settings.path != "dense" and self.layers() is not None
+        """Whether the kernels can run the heads as well as the trunk."""
+        return self.has_kernel_heads and self.is_bytes and self.settings.path != "dense" and self.layers() is not None
 
     def kernel_path(self, weight_of: Arrays) -> KernelPath:
         layers = self.layers()
