@@ -1,5 +1,6 @@
 """The tile network's kernels against its torch module."""
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -8,6 +9,8 @@ from stampede import InputError
 from stampede.config.atari import Atari
 from stampede.config.network import Network as Settings
 from stampede.envs.task import Task
+from stampede.kernels import tile_forward
+from stampede.kernels.tile_network import Tape
 from stampede.networks.building import initial_network
 from stampede.networks.engines import engine_for
 from stampede.networks.spec import NetworkSpec
@@ -93,6 +96,27 @@ def test_the_kernels_give_torchs_outputs_and_gradients(changes, is_noise):
     for ours, theirs in zip(*found, strict=True):
         assert np.abs(theirs).max() > 0
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+def test_a_colour_that_first_appears_late_counts_at_once():
+    inputs = observations()
+    recoloured = inputs.copy()
+    recoloured[..., 2] = 127 - inputs[..., 2]
+    ours, theirs = (engine_for(network(dueling=True, units=128, path=path), False) for path in ("sparse", "dense"))
+    for each in inputs, recoloured:
+        np.testing.assert_allclose(ours.forward(each)[0], theirs.forward(each)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("compresses", [False, True])
+def test_active_units_are_listed_alike_with_and_without_avx512(compresses, monkeypatch):
+    monkeypatch.setattr(tile_forward, "_COMPRESSES", compresses)
+    sums = np.zeros(112, np.float32)
+    sums[[0, 16, 17, 40, 79, 80, 95, 96]] = 9, 1, 0.5, -3, 2, 3, 4, 9
+    tape = Tape(*[np.zeros(1)] * len(Tape._fields))._replace(rows=np.zeros(99, "u4"), values=np.zeros(99, "f4"))
+    end = numba.njit(tile_forward._keep.py_func)(sums, 16, 80, 100, np.float32(0.5), tape, 2)
+    assert tape.rows[:end].tolist() == [0, 0, 100, 163, 164, 179]
+    assert tape.values[:end].tolist() == [0, 0, 1, 2, 3, 4]
+    assert np.flatnonzero(sums).tolist() == [0, 96]
 
 
 def test_under_a_noisy_layer_the_kernels_stop_after_the_convolution():

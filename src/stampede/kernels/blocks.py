@@ -8,19 +8,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from numba import types
-from numba.core import codegen, config
 from numba.extending import intrinsic
 
-from stampede.kernels.simd import FLOATS, LANES, VECTOR, address, broadcast, call, lane_sum
+from stampede.kernels.simd import FLOATS, LANES, VECTOR, address, broadcast, call, has_avx512, lane_sum
 
 Lanes = tuple[int, ...]
 
 
-@functools.cache
 def _most_vectors() -> int:
     """Half of the registers: 32 of one vector with AVX-512, against 16 of half or 32 of a quarter."""
-    features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return 16 if "+avx512f" in features else 4
+    return 16 if has_avx512() else 4
 
 
 def block_lanes(vectors: int) -> Lanes:

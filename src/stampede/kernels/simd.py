@@ -5,6 +5,7 @@ host, so one source serves AVX2, AVX-512 and NEON. Offsets count elements from t
 contiguous array and are not checked.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
 from stampede.kernels.compiler import inlined
@@ -25,6 +26,12 @@ STRIP_ROWS = 8
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BYTES = ir.VectorType(ir.IntType(8), BYTE_LANES)
 _INT32 = ir.IntType(32)
+_INTEGERS = ir.VectorType(_INT32, LANES)
+
+
+@functools.cache
+def has_avx512() -> bool:
+    return "+avx512f" in (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
 
 
 def aligned_zeros(size: int, boundary: int = 64) -> np.ndarray:
@@ -78,7 +85,8 @@ def _as_bits(builder: Any, lanes: Any) -> Any:
 
 
 def broadcast(builder: Any, value: Any) -> Any:
-    return _shuffle(builder, builder.insert_element(FLOATS(None), value, _INT32(0)), [0] * LANES)
+    empty = ir.VectorType(value.type, LANES)(None)
+    return _shuffle(builder, builder.insert_element(empty, value, _INT32(0)), [0] * LANES)
 
 
 def lane_sum(builder: Any, vector: Any) -> Any:
@@ -105,7 +113,7 @@ def load_bytes(_: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = address(context, builder, array, args[0], args[1], ir.VectorType(ir.IntType(8), LANES))
-        return builder.sitofp(builder.zext(builder.load(pointer, align=1), ir.VectorType(_INT32, LANES)), FLOATS)
+        return builder.sitofp(builder.zext(builder.load(pointer, align=1), _INTEGERS), FLOATS)
 
     return VECTOR(array, types.intp), generate
 
@@ -175,6 +183,30 @@ def positive_bits(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def append_above(_: Any, vector: Any, threshold: Any, first: Any, numbers: Any, values: Any, end: Any) -> Any:
+    """Append the lanes above the threshold to `values`, and `first` plus their lane to the 32-bit `numbers`.
+
+    Return the new end. It writes whole vectors, so both need room to spare. Only AVX-512 does this quickly.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kept = builder.fcmp_ordered(">", args[0], broadcast(builder, args[1]))
+        lanes = builder.add(broadcast(builder, args[2]), _INTEGERS(list(range(LANES))))
+        for source, array_type, array, name in (lanes, numbers, args[3], "i32"), (args[0], values, args[4], "f32"):
+            kind = source.type
+            compress = cgutils.get_or_insert_function(
+                builder.module,
+                ir.FunctionType(kind, [kind, kept.type, kind]),
+                f"llvm.experimental.vector.compress.v{LANES}{name}",
+            )
+            pointer = address(context, builder, array_type, array, args[5], kind)
+            builder.store(builder.call(compress, [source, kept, source]), pointer, align=4)
+        return builder.add(args[5], builder.ctpop(_as_bits(builder, kept)))
+
+    return types.intp(vector, types.float32, types.int32, numbers, values, types.intp), generate
+
+
+@intrinsic
 def total(_: Any, vector: Any) -> Any:
     """The sum of the lanes, in a fixed order."""
     return types.float32(vector), lambda context, builder, signature, args: lane_sum(builder, args[0])
@@ -240,6 +272,19 @@ def copy_bytes(_: Any, source: Any, source_offset: Any, destination: Any, offset
         builder.store(chunk, address(context, builder, destination, args[2], args[3], _BYTES), align=1)
 
     return types.void(source, types.intp, destination, types.intp), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to bring an element into the cache, without waiting for it. Any offset is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = address(context, builder, array, args[0], args[1], ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _INT32(0), _INT32(3), _INT32(1)])  # to read, into every level, as data
+
+    return types.void(array, types.intp), generate
 
 
 @intrinsic

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from stampede.kernels.blocks import add_to_row, dot_row, load_row, scatter, zero_block
+from stampede.kernels.blocks import add_to_row, dot_row, load_row, plus_row, scatter, zero_block
 from stampede.kernels.compiler import inlined, kernel
-from stampede.kernels.simd import LANES, add_to, any_nonzero, load
+from stampede.kernels.packing import copy
+from stampede.kernels.simd import LANES, add_to, any_nonzero, load, splat, store, where_positive
 from stampede.kernels.tile_network import (
-    BLOCKS,
+    CORNERS,
     GRID_SHARE,
-    KERNEL,
     LISTS,
     PLACES,
     POSITIONS,
@@ -17,12 +17,12 @@ from stampede.kernels.tile_network import (
     Prepared,
     Tape,
     Weights,
-    block_of,
     dense_offset,
     embed,
     grid_offsets,
+    kernel_place,
     part_offsets,
-    square_of,
+    position_of,
 )
 from stampede.kernels.tiles import COLOURS
 
@@ -59,29 +59,50 @@ def _dense_backward(
 
 
 @inlined
-def _convolution_backward(
-    weights: Prepared, layout: Layout, tape: Tape, starts: np.ndarray, gradients: Weights
-) -> None:
-    """For one sample. The gradients of its blocks go to `layout.sums`."""
+def _square_backward(layout: Layout, tape: Tape, starts: np.ndarray, square: int) -> None:
+    """The convolution's pass for one square of a sample. The gradients of its blocks go to `layout.sums`.
+
+    It goes through the active outputs, which are usually fewer than the active inputs.
+    """
+    width = len(layout.inputs)
+    filters = layout.outputs.shape[1]
+    for entry in range(np.uintp(starts[square]), np.uintp(starts[square + 1])):
+        layout.inputs[tape.rows[entry]] = tape.values[entry]
+    for lane in range(0, width, len(layout.square) * LANES):
+        inputs = load_row(layout.inputs, lane, layout.square)
+        sums = zero_block(layout.square)
+        for corner in range(CORNERS):
+            position = position_of(square, corner)
+            if position < 0:
+                continue
+            for output in range(np.uintp(starts[SQUARES + position]), np.uintp(starts[SQUARES + position + 1])):
+                offset = (np.intp(tape.rows[output]) + (corner - position) * filters) * width + lane
+                sums = plus_row(sums, tape.gradients[output], layout.transposed, offset)
+                add_to_row(inputs, tape.gradients[output], layout.transposed_gradients, offset)
+        scatter(layout.sums, square * width + lane, layout.square, sums)
+    for lane in range(0, width, LANES):
+        offset = square * width + lane
+        store(layout.sums, offset, where_positive(load(layout.inputs, lane), load(layout.sums, offset)))
+        store(layout.inputs, lane, splat(0))
+
+
+@inlined
+def _transpose(weights: Prepared, layout: Layout) -> None:
+    for corner in range(CORNERS):
+        for output in range(layout.outputs.shape[1]):
+            copy(weights.convolution[corner, :, output], layout.transposed[corner, output])
+
+
+@inlined
+def _add_transposed_gradients(layout: Layout, gradients: Weights) -> None:
     channels = len(layout.channels) * LANES
-    filters = weights.convolution.shape[3]
-    for position in range(POSITIONS):
-        for output in range(np.uintp(starts[SQUARES + position]), np.uintp(starts[SQUARES + position + 1])):
-            layout.outputs[position, np.uintp(tape.rows[output] - position * filters)] = tape.gradients[output]
-    for corner in range(4):
-        for lane in range(0, filters, len(layout.filters) * LANES):
-            for position in range(POSITIONS):
-                square, place = square_of(position, corner)
-                above = load_row(layout.outputs, position * filters + lane, layout.filters)
-                first_unit = block_of(square, 0, 0) * channels
-                for entry in range(np.uintp(starts[square]), np.uintp(starts[square + 1])):
-                    row = np.intp(tape.rows[entry])
-                    offset = (place * channels + row) * filters + lane
-                    # A row of the kernel is narrower than one of the screen.
-                    skipped = (BLOCKS - KERNEL) * channels if row >= KERNEL * channels else 0
-                    layout.sums[np.uintp(first_unit + row + skipped)] += dot_row(above, weights.convolution, offset)
-                    add_to_row(above, tape.values[entry], gradients.convolution, offset)
-    layout.outputs[:] = 0
+    for corner in range(CORNERS):
+        for block in range(CORNERS):
+            rows = gradients.convolution[kernel_place(corner, block)]
+            for output in range(rows.shape[1]):
+                for channel in range(channels):
+                    rows[channel, output] += layout.transposed_gradients[corner, output, block * channels + channel]
+    layout.transposed_gradients[:] = 0
 
 
 @inlined
@@ -122,8 +143,13 @@ def backward(
         tape.samples[count] = sample
         count += has_gradient
     _dense_backward(weights, layout, tape, tape.samples[:count], upstream, gradients)
+    _transpose(weights, layout)
     for sample in tape.samples[:count]:
-        _convolution_backward(weights, layout, tape, tape.starts[sample], gradients)
+        starts = tape.starts[sample]
+        for square in range(SQUARES):
+            if starts[square] < starts[square + 1]:
+                _square_backward(layout, tape, starts, square)
         embed(data, spans[sample], weights.first, layout, True)
         layout.sums[:] = 0
+    _add_transposed_gradients(layout, gradients)
     _first_backward(layout, gradients)

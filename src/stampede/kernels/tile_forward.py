@@ -7,29 +7,29 @@ import numpy as np
 from stampede.kernels.blocks import Lanes, add_to_row, load_row, plus_row, scatter
 from stampede.kernels.compiler import inlined, kernel
 from stampede.kernels.packing import copy
-from stampede.kernels.simd import LANES, load, lowest_bit, positive_bits, splat, store
+from stampede.kernels.simd import LANES, append_above, has_avx512, load, lowest_bit, positive_bits, splat, store
 from stampede.kernels.tile_network import (
+    CORNERS,
     GRID_SHARE,
-    KERNEL,
     LISTS,
     PLACES,
     POSITIONS,
     SQUARES,
-    STRIDE,
     Layout,
     Prepared,
     Tape,
     Weights,
-    block_of,
     dense_offset,
     embed,
     grid_offsets,
+    kernel_place,
     part_offsets,
     square_of,
 )
 from stampede.kernels.tiles import COLOURS
 
 _CHUNK = 64  # samples whose lists stay in the cache until the dense layer has read them
+_COMPRESSES = has_avx512()
 
 
 @kernel
@@ -37,7 +37,7 @@ def prepare(weights: Weights, layout: Layout, prepared: Prepared) -> None:
     frames = len(weights.by_place)
     channels = len(layout.channels) * LANES
     for colour in range(COLOURS):
-        for frame in range(frames):
+        for frame in range(frames if layout.has_seen[colour] else 0):
             for place in range(PLACES):
                 whole, by_colour, by_row, by_column, by_place = part_offsets(colour, frame, place, frames, channels)
                 sums = load_row(weights.own, whole, layout.channels)
@@ -46,6 +46,11 @@ def prepare(weights: Weights, layout: Layout, prepared: Prepared) -> None:
                 sums = plus_row(sums, 1, weights.by_column, by_column)
                 sums = plus_row(sums, 1, weights.by_place, by_place)
                 scatter(prepared.first, whole, layout.channels, sums)
+    for corner in range(CORNERS):
+        for block in range(CORNERS):
+            for channel in range(channels):
+                rows = weights.convolution[kernel_place(corner, block)]
+                copy(rows[channel], prepared.convolution[corner, block * channels + channel])
     filters = layout.outputs.shape[1]
     units = weights.dense.shape[1]
     width = len(layout.units) * LANES
@@ -63,16 +68,20 @@ def prepare(weights: Weights, layout: Layout, prepared: Prepared) -> None:
 @inlined
 def _keep(sums: np.ndarray, offset: int, count: int, first_row: int, threshold: Any, tape: Tape, end: int) -> int:
     """List the sums that are above the threshold, and clear them all."""
-    for word in range(0, count, 4 * LANES):
-        bits = 0
-        for lane in range(word, min(word + 4 * LANES, count), LANES):
-            bits |= positive_bits(load(sums, offset + lane) - splat(threshold)) << lane - word
-        while bits:
-            unit = word + lowest_bit(bits)
-            bits &= bits - 1
-            tape.rows[np.uintp(end)] = first_row + unit
-            tape.values[np.uintp(end)] = sums[np.uintp(offset + unit)]
-            end += 1
+    if _COMPRESSES:
+        for lane in range(0, count, LANES):
+            end = append_above(load(sums, offset + lane), threshold, first_row + lane, tape.rows, tape.values, end)
+    else:
+        for word in range(0, count, 4 * LANES):
+            bits = 0
+            for lane in range(word, min(word + 4 * LANES, count), LANES):
+                bits |= positive_bits(load(sums, offset + lane) - splat(threshold)) << lane - word
+            while bits:
+                unit = word + lowest_bit(bits)
+                bits &= bits - 1
+                tape.rows[np.uintp(end)] = first_row + unit
+                tape.values[np.uintp(end)] = sums[np.uintp(offset + unit)]
+                end += 1
     for lane in range(0, count, LANES):
         store(sums, offset + lane, splat(0))
     return end
@@ -89,28 +98,32 @@ def _sum_rows(block: Lanes, tape: Tape, begin: int, end: int, weights: np.ndarra
 def _convolve(weights: Prepared, layout: Layout, tape: Tape, sample: int, end: int) -> int:
     """From one sample's `layout.sums` to its lists. Return where they end."""
     starts = tape.starts[sample]
-    tape.blocks[sample] = 0
     channels = len(layout.channels) * LANES
-    filters = weights.convolution.shape[3]
+    width = CORNERS * channels
+    filters = layout.outputs.shape[1]
+    lifts = load_row(weights.block_lifts, 0, layout.channels)
+    tape.blocks[sample] = 0
     for square in range(SQUARES):
         starts[square] = end
-        for corner in range(STRIDE * STRIDE):
-            block = block_of(square, corner >> 1, corner & 1)
-            if layout.is_touched[np.uintp(block)]:
-                layout.is_touched[np.uintp(block)] = False
-                tape.blocks[sample] += 1
-                add_to_row(load_row(weights.block_lifts, 0, layout.channels), 1, layout.sums, block * channels)
-                first_row = ((corner >> 1) * KERNEL + (corner & 1)) * channels
-                end = _keep(layout.sums, block * channels, channels, first_row, layout.threshold, tape, end)
+        blocks = range(np.uintp(square * CORNERS), np.uintp((square + 1) * CORNERS))
+        touched = 0
+        for block in blocks:
+            touched += layout.is_touched[block]
+        if touched:
+            for block in blocks:
+                add_to_row(lifts, layout.is_touched[block], layout.sums, block * channels)
+                layout.is_touched[block] = False
+            tape.blocks[sample] += touched
+            end = _keep(layout.sums, square * width, width, 0, layout.threshold, tape, end)
     starts[SQUARES] = end
     for position in range(POSITIONS):
         copy(weights.filter_lifts, layout.outputs[position])
     # A quarter of the kernel fits the fastest cache, so it serves all positions before the next is read.
-    for corner in range(4):
+    for corner in range(CORNERS):
         for lane in range(0, filters, len(layout.filters) * LANES):
             for position in range(POSITIONS):
-                square, place = square_of(position, corner)
-                offset = place * channels * filters + lane
+                square = square_of(position, corner)
+                offset = corner * width * filters + lane
                 sums = load_row(layout.outputs, position * filters + lane, layout.filters)
                 sums = _sum_rows(sums, tape, starts[square], starts[square + 1], weights.convolution, offset, filters)
                 scatter(layout.outputs, position * filters + lane, layout.filters, sums)
@@ -140,8 +153,9 @@ def _dense(weights: Prepared, layout: Layout, tape: Tape, samples: range, result
 @kernel
 def forward(
     data: np.ndarray, spans: np.ndarray, weights: Prepared, layout: Layout, tape: Tape, results: np.ndarray
-) -> None:
-    """`results` gets each sample's sums of the dense layer."""
+) -> bool:
+    """`results` gets each sample's sums of the dense layer. False means that a new colour must be prepared first."""
+    colours = layout.has_seen.sum()
     end = 0
     for first in range(0, len(spans), _CHUNK):
         samples = range(first, min(first + _CHUNK, len(spans)))
@@ -156,6 +170,7 @@ def forward(
                     results[sample, tape.rows[entry]] = tape.values[entry]
         if len(weights.dense):
             _dense(weights, layout, tape, samples, results)
+    return layout.has_seen.sum() == colours
 
 
 @kernel

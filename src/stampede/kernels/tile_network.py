@@ -31,6 +31,7 @@ STRIDE = 2
 PAIRS = BLOCKS // STRIDE  # squares of 2 × 2 blocks along the screen. An output sees 2 × 2 of them
 OUTPUTS = PAIRS - 1
 SQUARES = PAIRS * PAIRS
+CORNERS = STRIDE * STRIDE  # the blocks of a square, and likewise the squares that an output sees
 POSITIONS = OUTPUTS * OUTPUTS
 LISTS = SQUARES + POSITIONS
 GRID_SHARE = 0.5  # so that the dense layer's shared parts learn at half the rate
@@ -57,7 +58,7 @@ class Prepared(NamedTuple):
 
     first: np.ndarray  # [colour, frame, place in a block, channel]: the sum of its parts
     block_lifts: np.ndarray
-    convolution: np.ndarray
+    convolution: np.ndarray  # [an output's corner, a square's corner · channel, filter]
     filter_lifts: np.ndarray
     dense: np.ndarray  # [position, block of units, filter, unit], so that the rows of a block fit the fastest cache
     bias: np.ndarray  # with `unit_lifts` added
@@ -65,14 +66,19 @@ class Prepared(NamedTuple):
 
 class Layout(NamedTuple):
     channels: Lanes  # all of a block's
-    filters: Lanes  # as many as fit in registers, and likewise the units
+    filters: Lanes  # as many as fit in registers, and likewise the units and a square's channels
     units: Lanes
+    square: Lanes
     strengths: np.ndarray  # float32 [a feature's last byte]
     threshold: np.float32  # an activation up to this counts as 0
     places: np.ndarray  # uint16 [a feature's first two bytes]: its block · PLACES + its place
-    sums: np.ndarray  # float32 [block, channel]: scratch space that is left at zero, as is all the rest
-    is_touched: np.ndarray  # bool [block]
+    has_seen: np.ndarray  # bool [colour]: whether any input has had it. Only those are in `Prepared.first`
+    transposed: np.ndarray  # float32: scratch space for `Prepared.convolution` with its last two axes swapped
+    sums: np.ndarray  # float32 [square, corner, channel]: scratch space that is left at zero, as is all the rest
+    is_touched: np.ndarray  # bool [square · corner]
+    inputs: np.ndarray  # float32 [corner · channel]: one square's activations
     outputs: np.ndarray  # float32 [position, filter]
+    transposed_gradients: np.ndarray
     first_gradients: np.ndarray  # float32, as `Prepared.first`
     has_gradient: np.ndarray  # bool [colour]
     dense_gradients: np.ndarray  # float32 [filter, unit of a block]
@@ -93,7 +99,11 @@ class Tape(NamedTuple):
 def place_table() -> np.ndarray:
     """`Layout.places`. Features stay in bounds whatever a file held."""
     x, y = np.minimum(np.indices((256, 256)), CELLS - 1)
-    return ((y // SPAN * BLOCKS + x // SPAN) * PLACES + y % SPAN * SPAN + x % SPAN).astype(np.uint16).ravel()
+    row = y // SPAN
+    column = x // SPAN
+    square = row // STRIDE * PAIRS + column // STRIDE
+    block = square * CORNERS + row % STRIDE * STRIDE + column % STRIDE
+    return (block * PLACES + y % SPAN * SPAN + x % SPAN).astype(np.uint16).ravel()
 
 
 @inlined
@@ -126,16 +136,23 @@ def dense_offset(position: int, lane: int, filters: int, units: int, width: int)
 
 
 @inlined
-def square_of(position: int, corner: int) -> tuple[int, int]:
-    """One of the four squares that an output sees, and the place in the kernel where it begins."""
-    down = corner >> 1
-    right = corner & 1
-    return (position // OUTPUTS + down) * PAIRS + position % OUTPUTS + right, STRIDE * (down * KERNEL + right)
+def square_of(position: int, corner: int) -> int:
+    """One of the four squares that an output sees."""
+    return (position // OUTPUTS + (corner >> 1)) * PAIRS + position % OUTPUTS + (corner & 1)
 
 
 @inlined
-def block_of(square: int, row: int, column: int) -> int:
-    return (STRIDE * (square // PAIRS) + row) * BLOCKS + STRIDE * (square % PAIRS) + column
+def position_of(square: int, corner: int) -> int:
+    """The output that has this square at that corner, or −1 if there is none."""
+    row = square // PAIRS - (corner >> 1)
+    column = square % PAIRS - (corner & 1)
+    return row * OUTPUTS + column if min(row, column) >= 0 and max(row, column) < OUTPUTS else -1
+
+
+@inlined
+def kernel_place(corner: int, block: int) -> tuple[int, int]:
+    """The row and column of the convolution's weights that meet a block of the square at an output's corner."""
+    return STRIDE * (corner >> 1) + (block >> 1), STRIDE * (corner & 1) + (block & 1)
 
 
 @inlined
@@ -161,4 +178,5 @@ def embed(data: np.ndarray, spans: np.ndarray, first: np.ndarray, layout: Layout
                 add_to_row(
                     load_row(first, row, layout.channels), layout.strengths[value], layout.sums, block * channels
                 )
+                layout.has_seen[np.uintp(colour)] = True
                 layout.is_touched[np.uintp(block)] |= value % COMMON != 0

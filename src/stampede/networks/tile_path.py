@@ -11,7 +11,7 @@ from stampede.kernels import tile_network as kernels
 from stampede.kernels.blocks import block_lanes
 from stampede.kernels.compiler import Settled
 from stampede.kernels.simd import LANES, aligned_zeros, huge_page_zeros
-from stampede.kernels.tile_network import BLOCKS, KERNEL, POSITIONS, SPAN
+from stampede.kernels.tile_network import BLOCKS, CORNERS, POSITIONS, SPAN
 from stampede.kernels.tiles import COLOURS, FEATURE_BYTES, MOST_FEATURES
 from stampede.networks.descriptions import TileLayers
 from stampede.networks.sparse import KernelPath, SparseInputs
@@ -70,6 +70,7 @@ class TilePath(KernelPath):
         self._names = _NAMES | _DENSE_NAMES if has_dense else _NAMES
         frames, channels, filters = layers.frames, layers.channels, layers.filters
         table = COLOURS * frames * SPAN * SPAN * channels
+        square = CORNERS * channels
         self._width = layers.units if has_dense else POSITIONS * filters
         self._most_entries = BLOCKS * BLOCKS * channels + POSITIONS * filters
         shape = frames, MOST_FEATURES, FEATURE_BYTES
@@ -78,17 +79,23 @@ class TilePath(KernelPath):
             tuple(range(0, channels, LANES)),
             block_lanes(filters // LANES),
             block_lanes(self._width // LANES),
+            block_lanes(square // LANES),
             strengths=layers.strengths(),
             threshold=np.float32(layers.threshold),
             places=kernels.place_table(),
+            has_seen=np.zeros(COLOURS, np.bool_),
+            transposed=_aligned(CORNERS, filters, square),
             sums=aligned_zeros(BLOCKS * BLOCKS * channels),
             is_touched=np.zeros(BLOCKS * BLOCKS, np.bool_),
-            outputs=aligned_zeros(POSITIONS * filters).reshape(POSITIONS, filters),
+            inputs=aligned_zeros(square),
+            outputs=_aligned(POSITIONS, filters),
+            transposed_gradients=_aligned(CORNERS, filters, square),
             first_gradients=aligned_zeros(table),
             has_gradient=np.zeros(COLOURS, np.bool_),
             dense_gradients=aligned_zeros(filters * self._width),
         )
         self._first = _aligned(table)
+        self._convolution = _aligned(CORNERS, square, filters)
         self._dense = _aligned(POSITIONS * filters, layers.units) if has_dense else _WITHOUT_DENSE["dense"]
         self._prepared: kernels.Prepared | None = None
         self._prepare = Settled(tile_forward.prepare)
@@ -107,7 +114,7 @@ class TilePath(KernelPath):
             weights = self._arrays(self._weight_of)  # an engine may have moved them
             bias = weights.bias + weights.unit_lifts
             self._prepared = kernels.Prepared(
-                self._first, weights.block_lifts, weights.convolution, weights.filter_lifts, self._dense, bias
+                self._first, weights.block_lifts, self._convolution, weights.filter_lifts, self._dense, bias
             )
             self._prepare(weights, self._layout, self._prepared)
         return self._prepared
@@ -116,7 +123,7 @@ class TilePath(KernelPath):
         return TileLists(self._format.pack(images))
 
     def _new_tape(self, samples: int) -> kernels.Tape:
-        entries = samples * self._most_entries
+        entries = samples * self._most_entries + LANES  # `append_above` writes whole vectors
         starts = np.zeros((samples, kernels.LISTS + 1), np.int64)
         values, gradients = np.empty((2, entries), np.float32)
         is_active = np.empty((samples, self._width), np.bool_)
@@ -125,7 +132,8 @@ class TilePath(KernelPath):
 
     def forward(self, inputs: Any, tape: Any) -> np.ndarray:
         results = np.empty((len(inputs), self._width), np.float32)
-        self._forward(*inputs.arrays, self._current_weights(), self._layout, tape, results)
+        while not self._forward(*inputs.arrays, self._current_weights(), self._layout, tape, results):
+            self.forget_weights()
         np.greater(results, 0, out=tape.is_active[: len(results)])
         return results
 
@@ -136,7 +144,7 @@ class TilePath(KernelPath):
         if not (least := self._layers.least_activity):
             return
         samples = len(inputs)
-        channels = np.zeros((KERNEL * KERNEL, len(goals.block_lifts)), np.int32)
+        channels = np.zeros((CORNERS, len(goals.block_lifts)), np.int32)
         filters = np.zeros((POSITIONS, len(goals.filter_lifts)), np.int32)
         self._count_active(tape, samples, channels.ravel(), filters.ravel())
         goals.block_lifts[:] += lift_gradient(channels.sum(0), least * tape.blocks[:samples].sum())
