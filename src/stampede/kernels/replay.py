@@ -17,6 +17,7 @@ import numpy as np
 from stampede.kernels.atomics import fence
 from stampede.kernels.compiler import inlined, kernel
 from stampede.kernels.packing import ZEROS, copy
+from stampede.kernels.simd import BYTE_LANES, prefetch
 
 # Columns of a lane's counters.
 COUNT, OLDEST, CURSOR, ROOM, FREE_PAGES, NEW_PAGE, ADDED = range(7)
@@ -31,6 +32,8 @@ SLOT = np.dtype(
     [("start", "i8"), ("size", "i4"), ("action", "i4"), ("reward", "f4"), ("flags", "u1"), ("age", "u1")], align=True
 )
 FRAMES_PER_PAGE = 16
+_AHEAD = 2  # rows of a batch
+_PREFETCHED_BYTES = 1024  # of a frame. The processor sees for itself how a longer one goes on
 
 
 @inlined
@@ -181,6 +184,43 @@ def _uniform(state: np.ndarray) -> float:
     return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
+@inlined
+def _draw(
+    spans: np.ndarray, priorities: np.ndarray, ceiling: float, seed: np.ndarray, places: np.ndarray, drawn: np.ndarray
+) -> bool:
+    """Fill `places` with live slots and `drawn` with their priorities, or return False if there seem to be none.
+
+    A uniform draw is kept with chance priority ÷ ceiling. That is exactly proportional, and needs no
+    tree that writers would have to lock. A ceiling of 0 keeps every draw.
+    """
+    longest = 0
+    for lane in range(len(spans)):
+        longest = max(longest, spans[lane, 1] - spans[lane, 0])
+    row = draws = 0
+    while row < len(places):
+        draws += 1
+        if not longest or draws > 1_000_000 * (row + 1):
+            return False
+        lane = int(_uniform(seed) * len(spans))
+        number = spans[lane, 0] + int(_uniform(seed) * longest)
+        if number < spans[lane, 1]:
+            # Every draw is written, since a branch would have to wait for its priority to arrive from memory.
+            priority = priorities[lane, number % priorities.shape[1]]
+            places[row, 0] = lane
+            places[row, 1] = number
+            drawn[row] = priority
+            row += not _uniform(seed) * ceiling > priority
+    return True
+
+
+@inlined
+def _prefetch_frames(slots: np.ndarray, data: np.ndarray, newest: int, count: int) -> None:
+    for number in range(newest + 1 - count, newest + 1):
+        slot = slots[number % len(slots)]
+        for offset in range(0, min(slot["size"], _PREFETCHED_BYTES) + BYTE_LANES, BYTE_LANES):
+            prefetch(data, slot["start"] + offset)
+
+
 @kernel
 def sample(
     counters: np.ndarray,
@@ -205,46 +245,44 @@ def sample(
     """Fill a batch from all lanes, or return False if they hold next to nothing usable.
 
     Packed frames go to `frames`, and the two arrays of observations get their spans.
-
-    A uniform draw is kept with chance priority ÷ ceiling. That is exactly proportional, and needs no
-    tree that writers would have to lock. A ceiling of 0 keeps every draw.
     """
     length = slots.shape[1]
-    longest = 0
     for lane in range(len(slots)):
         spans[lane, 0] = counters[lane, OLDEST]
         spans[lane, 1] = counters[lane, COUNT]
-        longest = max(longest, spans[lane, 1] - spans[lane, 0])
     fence()
-    row = unusable = draws = cursor = end = 0
+    stack = observations.shape[1]
+    steps = rewards.shape[1]
+    row = unusable = cursor = end = 0
     while row < len(actions):
-        draws += 1
-        if unusable > 1000 + 100 * len(actions) or draws > 1_000_000 * (row + 1):
+        if unusable > 1000 + 100 * len(actions):
             return False
-        lane = int(_uniform(seed) * len(slots))
-        number = spans[lane, 0] + int(_uniform(seed) * longest)
-        count = spans[lane, 1]
-        if number >= count:
-            unusable += longest == 0
-            continue
-        priority = priorities[lane, number % length]
-        if _uniform(seed) * ceiling > priority:
-            continue
-        own = slots[lane]
-        earliest = number - own[number % length]["age"]
-        lengths[row], terminated[row] = _window(own, number, count, rewards[row])
-        if lengths[row]:
-            actions[row] = own[number % length]["action"]
-            end = _gather(own, data[lane], frame_size, number, zero_fill, frames, cursor, observations[row])
-            following = number if terminated[row] else number + lengths[row]
-            end = _gather(own, data[lane], frame_size, following, zero_fill, frames, end, next_observations[row])
-        fence()
-        if lengths[row] and earliest >= counters[lane, OLDEST]:
-            places[row, 0] = lane
-            places[row, 1] = number
-            drawn_priorities[row] = priority
-            row = row + 1
-            cursor = end
-        else:
-            unusable += 1
+        if not _draw(spans, priorities, ceiling, seed, places[row:], drawn_priorities[row:]):
+            return False
+        for drawn in range(row, len(actions)):
+            # Replay outgrows every cache, so later rows are fetched meanwhile: their slots first, then their frames.
+            lane, number = places[min(drawn + 2 * _AHEAD, len(actions) - 1)]
+            for step in range(1 - stack, steps + 2, 2):
+                prefetch(slots[lane], (number + step) % length)
+            lane, number = places[min(drawn + _AHEAD, len(actions) - 1)]
+            _prefetch_frames(slots[lane], data[lane], number, stack)
+            _prefetch_frames(slots[lane], data[lane], number + steps, min(stack, steps))
+            lane, number = places[drawn]
+            own = slots[lane]
+            earliest = number - own[number % length]["age"]
+            lengths[row], terminated[row] = _window(own, number, spans[lane, 1], rewards[row])
+            if lengths[row]:
+                actions[row] = own[number % length]["action"]
+                end = _gather(own, data[lane], frame_size, number, zero_fill, frames, cursor, observations[row])
+                following = number if terminated[row] else number + lengths[row]
+                end = _gather(own, data[lane], frame_size, following, zero_fill, frames, end, next_observations[row])
+            fence()
+            if lengths[row] and earliest >= counters[lane, OLDEST]:
+                places[row, 0] = lane
+                places[row, 1] = number
+                drawn_priorities[row] = drawn_priorities[drawn]
+                row = row + 1
+                cursor = end
+            else:
+                unusable += 1
     return True
