@@ -31,6 +31,7 @@ class SharedOptimizer:
             raise InputError("A schedule counts the steps of a training run, and a SharedOptimizer has none.")
         initial = engine_for(module, trained=True).weights
         self._shared = SharedParameters(initial, self._settings, has_target=False, learners=workers)
+        self._shared.use_all()
         self._counters = Counters(workers, ["gradient_norm"], None)
 
     @property

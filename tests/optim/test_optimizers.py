@@ -173,6 +173,31 @@ def test_a_target_with_a_span_moves_less_as_the_run_goes_on_and_makes_up_for_mis
         assert learner.target.network.scores.bias.tolist() == pytest.approx([share] * learner.target.network.actions)
 
 
+@pytest.mark.parametrize("pool", [1, 3])
+def test_skipping_the_weights_of_colours_that_a_game_lacks_changes_nothing(pool):
+    settings = {"workers": 2, "actors": 4, "min_actors_per_worker": 2, "optimizer.pool": pool, "replay.warmup": 100}
+    skipping, plain = rigs = [Rig("pong", "fast", settings | {"replay.capacity": 5000}) for _ in range(2)]
+    plain.parameters.use_all()
+    at_first = skipping.parameters["used"].mean()
+    found = []
+    for rig in rigs:
+        for worker in rig.workers * 12:
+            worker.round()
+        learners = [worker.roles[0].learner for worker in rig.workers]
+        engines = [engine for each in learners for engine in (each.own, each.target, each.acting)]
+        found.append([rig.parameters.get_state(), [engine.weights for engine in engines]])
+    np.testing.assert_equal(*found)
+    assert at_first < skipping.parameters["used"].mean() < 0.7
+
+
+def test_restored_weights_and_moments_count_as_used():
+    parameters = SharedParameters(np.zeros(192, np.float32), Optimizer(name="adam"), has_target=False)
+    state = {name: vector.copy() for name, vector in parameters.get_state().items()}
+    state["weights"][63] = state["mean"][128] = -1
+    parameters.set_state(state)
+    assert parameters["used"].tolist() == [True, False, True]
+
+
 def test_an_on_policy_algorithm_refuses_an_average():
     with pytest.raises(InputError, match=r"optimizer\.average=0"):
         Rig(Delayed, "a3c", {"optimizer.average": 10})
@@ -182,5 +207,5 @@ def test_an_on_policy_algorithm_refuses_an_average():
 def test_mixing_moves_a_copy_part_of_the_way_and_is_exact_at_either_end(share):
     slow, weights = np.random.default_rng(0).standard_normal((2, 64), np.float32)
     expected = (1 - share) * slow + share * weights
-    mix(slow, weights, share)
+    mix(slow, weights, share, np.ones(1, bool))
     assert slow == pytest.approx(expected, rel=0, abs=1e-6 if 0 < share < 1 else 0)

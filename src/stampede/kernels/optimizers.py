@@ -3,6 +3,8 @@
 All vectors are float32 [weight], with a length that is a multiple of 64. Weights first shrink by the share `decay`. New
 weights also go to `mirror`, unless it is empty, which saves a worker from copying them back out of
 shared memory.
+
+`used` is bool [block of 64 weights], and passes skip the blocks that it leaves out. An empty one leaves out none.
 """
 
 from typing import Any
@@ -52,10 +54,36 @@ def _mended(square: Any, least_root: Any) -> Any:
     return square + where_positive(lack, lack)
 
 
+@inlined
+def _is_unused(used: np.ndarray, offset: int) -> bool:
+    return len(used) > 0 and not used[np.uintp(offset // BLOCK)]
+
+
 @kernel
-def norm(gradient: np.ndarray) -> float:
+def mark_used(vector: np.ndarray, used: np.ndarray) -> None:
+    """Add the blocks in which the vector is not all zero."""
+    for offset in range(0, len(vector), BLOCK):
+        if _is_unused(used, offset):
+            sizes = splat(0)
+            for lane in range(offset, offset + BLOCK, LANES):
+                sizes = sizes + absolute(load(vector, lane))
+            if any_nonzero(sizes):
+                used[offset // BLOCK] = True
+
+
+@kernel
+def copy_used(source: np.ndarray, destination: np.ndarray, used: np.ndarray) -> None:
+    for offset in range(0, len(destination), LANES):
+        if not _is_unused(used, offset):
+            store(destination, offset, load(source, offset))
+
+
+@kernel
+def norm(gradient: np.ndarray, used: np.ndarray) -> float:
     a = b = c = d = splat(0)
     for offset in range(0, len(gradient), BLOCK):
+        if _is_unused(used, offset):
+            continue
         w = load(gradient, offset)
         x = load(gradient, offset + LANES)
         y = load(gradient, offset + 2 * LANES)
@@ -78,9 +106,11 @@ def pour(gradient: np.ndarray, scale: float, pool: np.ndarray) -> None:
 
 
 @kernel
-def mix(slow: np.ndarray, weights: np.ndarray, share: float) -> None:
+def mix(slow: np.ndarray, weights: np.ndarray, share: float, used: np.ndarray) -> None:
     """Move `slow` that share of the way to `weights`. It counts from the nearer end, so that 1 gives an exact copy."""
     for offset in range(0, len(slow), LANES):
+        if _is_unused(used, offset):
+            continue
         start = load(slow, offset)
         end = load(weights, offset)
         if share < 0.5:
@@ -96,6 +126,7 @@ def adam(
     gradient: np.ndarray,
     mean: np.ndarray,
     square: np.ndarray,
+    used: np.ndarray,
     scale: float,
     decay: float,
     rate: float,
@@ -107,6 +138,8 @@ def adam(
     """θ ← θ − rate·mean/(root_factor·√square + ε). The caller folds bias corrections into the scalars."""
     share = splat(_least_root_share(beta1, beta2))
     for offset in range(0, len(weights), LANES):
+        if _is_unused(used, offset):
+            continue
         g = load(gradient, offset) * splat(scale)
         m = _flushed(multiply_add(splat(beta1), load(mean, offset), splat(1 - beta1) * g))
         v = _flushed(multiply_add(splat(beta2), load(square, offset), splat(1 - beta2) * g * g))
@@ -128,6 +161,7 @@ def rmsprop(
     gradient: np.ndarray,
     mean: np.ndarray,
     square: np.ndarray,
+    used: np.ndarray,
     scale: float,
     decay: float,
     rate: float,
@@ -137,6 +171,8 @@ def rmsprop(
 ) -> None:
     """θ ← θ − rate·g/(√(square − mean² + inner ε) + outer ε). An empty `mean` is left out."""
     for offset in range(0, len(weights), LANES):
+        if _is_unused(used, offset):
+            continue
         raw = load(gradient, offset)
         g = raw * splat(scale)
         v = _flushed(multiply_add(splat(alpha), load(square, offset), splat(1 - alpha) * g * g))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -74,11 +74,14 @@ class Learner:
         """Compile or load the kernels now, so that the run's clock and speed leave that out."""
         self._clear_gradient()
         weights, mirror, gradient, mean, square = np.zeros((5, BLOCK), np.float32)
-        fused_step(self._settings, weights, mirror, gradient, mean, square, 1.0, Rates(kernels.norm(gradient)), 1)
+        used = np.ones(1, np.bool_)
+        kernels.mark_used(gradient, used)
+        kernels.copy_used(weights, mirror, used)
+        fused_step(self._settings, weights, mirror, gradient, mean, square, 1.0, Rates(kernels.norm(gradient, used)), 1)
         if self.shared.pool.size > 1:
             self.shared.pool.add(gradient, 1.0)
         if self._followers:
-            kernels.mix(mirror, weights, 1.0)
+            kernels.mix(mirror, weights, 1.0, used)
 
     def _clear_gradient(self) -> None:
         self.own.gradients.fill(0)
@@ -91,22 +94,27 @@ class Learner:
                 follower.number = -1
         updates = self.counters.updates
         if updates != self.version:
-            self.version = updates
             self.share_writes()
-            self.own.load(self._vector("weights"))
+            self._load(self.own, "weights", is_first=self.version < 0)
+            self.version = updates
             if self.writes:
                 self.writes.forget()
         self._follow_copies()
 
-    def _vector(self, name: str) -> Any:
-        """The newest weights, or one of their slow copies."""
-        return self.shared[name]
+    def _load(self, engine: Engine, name: str, is_first: bool) -> None:
+        """The newest weights, or one of their slow copies. Before its first, an engine may hold anything."""
+        if is_first:
+            engine.load(self.shared[name])
+        else:
+            kernels.copy_used(self.shared[name], engine.weights, self.shared["used"])
+            engine.changed()
 
     def _mix(self, name: str, share: float) -> None:
-        kernels.mix(self.shared[name], self.shared["weights"], share)
+        kernels.mix(self.shared[name], self.shared["weights"], share, self.shared["used"])
 
     def keep_writes(self, can_share: bool) -> None:
         """From now on, what the algorithm writes to its networks reaches the shared weights, or is refused."""
+        self.shared.use_all()
         self.writes = Writes(self.own, self.shared["weights"] if can_share else None)
         for follower in self._followers:
             shared = self.shared[follower.slow_copy.name][: len(follower.engine.tensors[0])]
@@ -139,6 +147,7 @@ class Learner:
             return
         self._add_to_pool(scale)
         if self.shared.pool.count_one():
+            kernels.mark_used(self._gradient, self.shared["used"])  # part of it may come from a checkpoint
             self._update(1.0, follow)
         elif follow:
             self.pull()
@@ -177,7 +186,8 @@ class Learner:
         return clip_scale(self._settings, norm)
 
     def _gradient_norm(self) -> float:
-        return kernels.norm(self.own.gradients)
+        kernels.mark_used(self.own.gradients, self.shared["used"])
+        return kernels.norm(self.own.gradients, self.shared["used"])
 
     def _add_to_pool(self, scale: float) -> None:
         self.shared.pool.add(self.own.gradients, scale)
@@ -185,7 +195,7 @@ class Learner:
     def _step(self, scale: float, rates: Rates, count: int, follow: bool) -> None:
         mirror = self.own.weights[: None if follow else 0]
         vectors = self.shared["weights"], mirror, self._gradient, self.shared["mean"], self.shared["square"]
-        fused_step(self._settings, *vectors, scale, rates, count)
+        fused_step(self._settings, *vectors, scale, rates, count, self.shared["used"])
 
     def _follow_copies(self) -> None:
         for follower in self._followers:
@@ -199,8 +209,8 @@ class Learner:
                 publish(shared_number, 0, due)
             number = observe(shared_number, 0)
             if number != follower.number:
+                self._load(follower.engine, slow_copy.name, is_first=follower.number < 0)
                 follower.number = number
-                follower.engine.load(self._vector(slow_copy.name))
                 if follower.writes:
                     follower.writes.forget()
 
@@ -214,6 +224,7 @@ class DeviceLearner(Learner):
         self, own: Engine, shared: SharedParameters, counters: Counters, settings: Optimizer, horizon: Horizon
     ) -> None:
         super().__init__(own, shared, counters, settings, horizon)
+        shared.use_all()
         self._originals = {name: shared[name] for name in ("weights", "mean", "square", "target", "average")}
         self._originals["pool"] = shared.pool.gradient
         self._weights, self._gradients = own.tensors
@@ -221,8 +232,8 @@ class DeviceLearner(Learner):
         self._vectors = {name: torch.tensor(array, device=device) for name, array in self._originals.items()}
         self._published_at = time.monotonic()
 
-    def _vector(self, name: str) -> Tensor:
-        return self._vectors[name]
+    def _load(self, engine: Engine, name: str, is_first: bool) -> None:
+        engine.load(self._vectors[name])
 
     def _mix(self, name: str, share: float) -> None:
         self._vectors[name].lerp_(self._vectors["weights"], share)
@@ -243,7 +254,7 @@ class DeviceLearner(Learner):
         self._clear_gradient()
 
     def _step(self, scale: float, rates: Rates, count: int, follow: bool) -> None:
-        weights, mean, square, pooled = map(self._vector, ("weights", "mean", "square", "pool"))
+        weights, mean, square, pooled = (self._vectors[name] for name in ("weights", "mean", "square", "pool"))
         torch_step(
             self._settings, weights, pooled if len(pooled) else self._gradients, mean, square, scale, rates, count
         )

@@ -6,7 +6,8 @@ import numpy as np
 
 from stampede.config.schema import Optimizer
 from stampede.kernels.atomics import take_ticket
-from stampede.kernels.optimizers import pour
+from stampede.kernels.optimizers import mark_used, pour
+from stampede.kernels.simd import BLOCK
 from stampede.util.shared import SharedArrays
 
 
@@ -45,7 +46,11 @@ class GradientAccumulator:
 
 
 class SharedParameters:
-    """Weights and optimiser moments, which workers update without locks, and their slow copies."""
+    """Weights and optimiser moments, which workers update without locks, and their slow copies.
+
+    Outside the blocks that are `used`, all of them are zero, and learners skip those. For colour tiles that is nearly
+    half, since a game has few of the colours. Whoever writes to a vector other than by a `Learner` calls `use_all`.
+    """
 
     def __init__(self, initial: np.ndarray, optimizer: Optimizer, has_target: bool, learners: int = 1) -> None:
         self.pool = GradientAccumulator(pool_size(optimizer.pool, learners), len(initial))
@@ -54,12 +59,20 @@ class SharedParameters:
         layout: dict[str, Any] = {name: ((len(initial) * used,), np.float32) for name, used in sizes.items()}
         layout |= {f"{name}_number": ((1,), np.int64) for name in ("target", "average")}
         self._names = list(layout)
-        self._shared = SharedArrays(layout | {"resets": ((1,), np.int64)})
+        self._shared = SharedArrays(layout | {"resets": ((1,), np.int64), "used": ((len(initial) // BLOCK,), np.bool_)})
         self._initial_square = optimizer.initial_square if optimizer.name == "rmsprop" else 0.0
         for name in "weights", "target", "average":
             self[name][:] = initial[: len(self[name])]
         if self._initial_square:
             self["square"][:] = self._initial_square
+        self._mark_used()
+
+    def _mark_used(self) -> None:
+        for name in "weights", "mean", "square", "target", "average":
+            mark_used(self[name], self["used"])
+
+    def use_all(self) -> None:
+        self["used"][:] = True
 
     @property
     def acting(self) -> np.ndarray:
@@ -87,3 +100,4 @@ class SharedParameters:
             if state[name].shape != self[name].shape:
                 raise ValueError("its network or optimiser differs from that in config.toml")
             self[name][:] = state[name]
+        self._mark_used()

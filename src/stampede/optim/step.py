@@ -14,6 +14,8 @@ from stampede.kernels import optimizers as kernels
 if TYPE_CHECKING:  # the parameter server does without torch
     from torch import Tensor
 
+_ALL_BLOCKS = np.zeros(0, np.bool_)
+
 
 class _AdamScalars(NamedTuple):
     rate: float
@@ -66,9 +68,10 @@ def fused_step(
     scale: float,
     rates: Rates,
     count: int,
+    used: np.ndarray = _ALL_BLOCKS,
 ) -> None:
     rate, shrinkage = rates
-    common = weights, mirror, gradient, mean, square, scale, shrinkage
+    common = weights, mirror, gradient, mean, square, used, scale, shrinkage
     if settings.name == "rmsprop":
         kernels.rmsprop(*common, rate, settings.alpha, *_epsilons(settings))
     else:

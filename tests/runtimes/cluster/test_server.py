@@ -101,6 +101,20 @@ def test_what_a_machine_learns_while_its_push_travels_goes_with_the_next():
     assert machines.states[0].counters.updates == 2
 
 
+def test_a_machine_takes_up_weights_that_were_zero_until_another_changed_them():
+    machines = Machines("pong", "fast", {"actors": 2, "replay.capacity": 1000}, count=2)
+    learner = machines.workers[1].roles[0].learner
+    learner.pull()
+    assert (learner.own.weights == 0).mean() > 0.4
+    machines.states[0].parameters["weights"][:] = 1
+    machines.states[0].counters.add_update()
+    for exchange in machines.exchanges:
+        exchange.turn(is_last=True)
+    learner.pull()
+    assert learner.own.weights == pytest.approx(machines.weights(), abs=1e-6)
+    assert learner.own.weights.all()
+
+
 def test_machines_play_games_of_their_own_and_share_out_the_replay():
     machines = Machines("pong", "fast-gray", {"actors": 2, "replay.capacity": 1000}, count=2)
     states = [worker.roles[0].get_state()["actors"]["envs"][0]["random"] for worker in machines.workers]

@@ -44,6 +44,7 @@ class Exchange(ABC):
         self._shared = shared
         self._counters = counters
         self._number = 0
+        shared.use_all()
 
     def turn(self, is_last: bool = False) -> None:
         """Push whatever is due, or nap. The last turn pushes all that is left."""
