@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stampede.atari import cache, loading
+from stampede.atari import background, cache, loading
 from stampede.atari.console import Console
 from stampede.atari.game import Game
 from stampede.atari.oracle import MismatchError, lockstep, open_ale
@@ -46,6 +46,16 @@ def test_each_processor_has_its_own_entry_even_if_files_are_renamed(folder, monk
     (second,) = set(folder.iterdir()) - {first}
     first.replace(second)
     assert cache.load("name") is None
+
+
+def test_a_later_process_finds_each_games_own_background_without_playing(monkeypatch):
+    games = {name: loading.load_game(name) for name in ("pong", "breakout")}
+    monkeypatch.setattr(cache, "folder", lambda: Path("cache").absolute())
+    in_a_new_process = background.background.__wrapped__
+    first = [in_a_new_process(name) for name in games]
+    monkeypatch.delattr(background, "Console")
+    np.testing.assert_array_equal([in_a_new_process(name) for name in games], first, strict=True)
+    assert (first[0] != first[1]).any()
 
 
 @pytest.mark.slow

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from harness import atari
 
+from stampede.atari.background import background
 from stampede.atari.oracle import open_ale, rom_path
-from stampede.envs.tiling import area_probes, background
+from stampede.envs.tiling import area_probes
 
 
 def recoloured(usual, screen):

@@ -12,14 +12,18 @@ from stampede.optim.parameters import SharedParameters
 from stampede.optim.step import Rates, fused_step, rates_at, torch_step
 
 
+def fused_everywhere(settings, weights, *rest):
+    fused_step(settings, weights, *rest, np.ones(len(weights) // 64, bool))
+
+
 def run(step, settings, gradients, scale=1.0):
     weights, mirror, gradient, mean, square = np.zeros((5, gradients.shape[1]), np.float32)
     mean = mean[: 0 if settings.name == "rmsprop" and not settings.centered else None]
     rates = rates_at(settings, Horizon(1).position(0))
     for count, row in enumerate(gradients, 1):
         gradient += row
-        if step is fused_step:
-            fused_step(settings, weights, mirror, gradient, mean, square, scale, rates, count)
+        if step is fused_everywhere:
+            fused_everywhere(settings, weights, mirror, gradient, mean, square, scale, rates, count)
             assert (mirror == weights).all()
         else:
             torch_step(settings, *map(torch.from_numpy, (weights, gradient, mean, square)), scale, rates, count)
@@ -27,7 +31,7 @@ def run(step, settings, gradients, scale=1.0):
     return weights, mean, square
 
 
-@pytest.mark.parametrize("step", [fused_step, torch_step])
+@pytest.mark.parametrize("step", [fused_everywhere, torch_step])
 @pytest.mark.parametrize(
     ("settings", "oracle"),
     [
@@ -56,7 +60,7 @@ def test_steps_equal_torchs(step, settings, oracle):
     assert weights == pytest.approx(parameter.detach().numpy(), rel=1e-4, abs=1e-5)
 
 
-@pytest.mark.parametrize("step", [fused_step, torch_step])
+@pytest.mark.parametrize("step", [fused_everywhere, torch_step])
 def test_rmsprop_puts_epsilon_inside_the_root(step):
     ones = np.ones((1, 64), np.float32)
     assert run(step, Optimizer(name="rmsprop", lr=1, epsilon=0.1), ones)[0][0] == pytest.approx(-3.0151, abs=1e-4)
@@ -67,7 +71,7 @@ def test_rmsprop_puts_epsilon_inside_the_root(step):
 def test_a_gradient_that_a_race_lost_from_the_square_gives_no_huge_step():
     weights, gradient, square = np.zeros((3, 64), np.float32)
     mean = np.full(64, 0.1, np.float32)
-    fused_step(
+    fused_everywhere(
         Optimizer(name="adam", epsilon=1e-8), weights, weights[:0], gradient, mean, square, 1.0, Rates(1.0), 10**6
     )
     assert weights == pytest.approx(-7.27 / 0.99, rel=1e-3)  # (1 − β₁) ÷ √((1 − β₂)(1 − β₁² ÷ β₂))
@@ -75,24 +79,24 @@ def test_a_gradient_that_a_race_lost_from_the_square_gives_no_huge_step():
 
 def test_the_gradients_that_give_adams_largest_step_need_no_mending():
     gradients = np.ones((60, 64), np.float32) * ((0.999 / 0.9) ** np.arange(60, dtype=np.float32))[:, None]
-    fused, plain = (run(step, Optimizer(name="adam"), gradients)[2] for step in (fused_step, torch_step))
+    fused, plain = (run(step, Optimizer(name="adam"), gradients)[2] for step in (fused_everywhere, torch_step))
     assert fused == pytest.approx(plain, rel=1e-4)
 
 
 def test_idle_moments_reach_zero_without_denormals():
     gradients = np.zeros((135, 64), np.float32)
     gradients[0] = 1
-    _, mean, square = run(fused_step, Optimizer(beta1=0.5, beta2=0.5), gradients)
+    _, mean, square = run(fused_everywhere, Optimizer(beta1=0.5, beta2=0.5), gradients)
     assert not mean.any()
     assert not square.any()
 
 
-@pytest.mark.parametrize("step", [fused_step, torch_step])
+@pytest.mark.parametrize("step", [fused_everywhere, torch_step])
 @pytest.mark.parametrize(("decay", "kept"), [(0.4, 0.9), ("0.4 to 0 by 100%", 0.975)])
 def test_weight_decay_is_in_proportion_to_the_scheduled_rate(step, decay, kept):
     weights = np.ones(64, np.float32)
     vectors = weights, *np.zeros((3, 64), np.float32)
-    vectors = (weights, weights[:0], *vectors[1:]) if step is fused_step else map(torch.from_numpy, vectors)
+    vectors = (weights, weights[:0], *vectors[1:]) if step is fused_everywhere else map(torch.from_numpy, vectors)
     settings = Optimizer(lr=1, lr_scale="1 to 0 by 100%", weight_decay=decay)
     step(settings, *vectors, 1.0, rates_at(settings, Horizon(100).position(75)), 1)
     assert weights == pytest.approx(kept)

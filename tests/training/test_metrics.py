@@ -128,6 +128,11 @@ def test_a_run_without_updates_says_so(capsys):
     assert "0 updates" not in str(stampede.resume(run, steps=2000, env=Delayed)) + capsys.readouterr().err
 
 
+def test_a_run_without_updates_names_the_path_that_it_acted_by():
+    assert stampede.train("pong", runtime="local", steps=1, progress=False).network_path == "sparse"
+    assert stampede.train("CartPole-v1", runtime="local", steps=1, progress=False).network_path == "dense"
+
+
 def test_the_page_describes_every_metric():
     code = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "src").rglob("*.py"))
     listed = re.findall(r'^ *(?:metrics|METRICS\w*|columns) = (\(?".*)', code, re.MULTILINE)

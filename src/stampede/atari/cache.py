@@ -1,4 +1,4 @@
-"""Machine code on disk, in the user's cache folder. Whatever goes wrong with an entry only costs making it again."""
+"""Machine code and backgrounds, in the user's cache folder. An entry that goes wrong only has to be made again."""
 
 import contextlib
 import functools

@@ -1,39 +1,14 @@
 """What the kernels need to turn a game's screens into colour tiles."""
 
-from functools import cache
-
 import numpy as np
 
-from stampede.atari.console import Console, twister
-from stampede.atari.loading import load_game
+from stampede.atari.background import background
 from stampede.kernels.screen import WIDTH
 from stampede.kernels.tiles import CELLS, COLOURS, COLOURS_IN_A_CELL, COMMON, Tiling
 
-# Stored policies depend on the background, so none of this may change.
-_GAMES = 2
-_GLANCES = 160  # at each game
-_HOLDS = 9, 9, 9, 10  # the frames of each action between two glances, an odd number so that flickering sprites show
+# Stored policies depend on these.
 _LARGE_AREA = 0.1  # of the screen
 _PROBES = 48
-
-
-@cache
-def background(rom: str) -> np.ndarray:
-    """Each pixel's most frequent palette index in random play, which is the same in every run and on every machine."""
-    console = Console(load_game(rom))
-    actions = console.game.minimal_actions
-    random = twister(0)
-    pixels = np.arange(console.getScreen().size)
-    counts = np.zeros((len(pixels), 256), np.uint16)
-    for _ in range(_GAMES):
-        console.reset_game()
-        for _ in range(_GLANCES):
-            counts[pixels, console.getScreen().ravel()] += 1
-            for frames in _HOLDS:
-                console.play(actions[random.random_raw() % len(actions)], frames, draws=False)
-            if console.game_over():
-                console.reset_game()
-    return counts.argmax(1).astype(np.uint8)
 
 
 def area_probes(ground: np.ndarray) -> np.ndarray:

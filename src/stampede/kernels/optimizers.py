@@ -4,7 +4,7 @@ All vectors are float32 [weight], with a length that is a multiple of 64. Weight
 weights also go to `mirror`, unless it is empty, which saves a worker from copying them back out of
 shared memory.
 
-`used` is bool [block of 64 weights], and passes skip the blocks that it leaves out. An empty one leaves out none.
+`used` is bool [block of 64 weights], and passes skip the blocks that it leaves out.
 """
 
 from typing import Any
@@ -56,7 +56,7 @@ def _mended(square: Any, least_root: Any) -> Any:
 
 @inlined
 def _is_unused(used: np.ndarray, offset: int) -> bool:
-    return len(used) > 0 and not used[np.uintp(offset // BLOCK)]
+    return not used[np.uintp(offset // BLOCK)]
 
 
 @kernel

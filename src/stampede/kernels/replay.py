@@ -221,6 +221,17 @@ def _prefetch_frames(slots: np.ndarray, data: np.ndarray, newest: int, count: in
             prefetch(data, slot["start"] + offset)
 
 
+@inlined
+def _prefetch_rows(slots: np.ndarray, data: np.ndarray, places: np.ndarray, stack: int, steps: int) -> None:
+    """Replay outgrows every cache, so later rows are fetched meanwhile: their slots first, then their frames."""
+    lane, number = places[min(2 * _AHEAD, len(places) - 1)]
+    for step in range(1 - stack, steps + 2, 2):
+        prefetch(slots[lane], (number + step) % slots.shape[1])
+    lane, number = places[min(_AHEAD, len(places) - 1)]
+    _prefetch_frames(slots[lane], data[lane], number, stack)
+    _prefetch_frames(slots[lane], data[lane], number + steps, min(stack, steps))
+
+
 @kernel
 def sample(
     counters: np.ndarray,
@@ -260,13 +271,7 @@ def sample(
         if not _draw(spans, priorities, ceiling, seed, places[row:], drawn_priorities[row:]):
             return False
         for drawn in range(row, len(actions)):
-            # Replay outgrows every cache, so later rows are fetched meanwhile: their slots first, then their frames.
-            lane, number = places[min(drawn + 2 * _AHEAD, len(actions) - 1)]
-            for step in range(1 - stack, steps + 2, 2):
-                prefetch(slots[lane], (number + step) % length)
-            lane, number = places[min(drawn + _AHEAD, len(actions) - 1)]
-            _prefetch_frames(slots[lane], data[lane], number, stack)
-            _prefetch_frames(slots[lane], data[lane], number + steps, min(stack, steps))
+            _prefetch_rows(slots, data, places[drawn:], stack, steps)
             lane, number = places[drawn]
             own = slots[lane]
             earliest = number - own[number % length]["age"]

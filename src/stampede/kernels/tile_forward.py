@@ -150,12 +150,21 @@ def _dense(weights: Prepared, layout: Layout, tape: Tape, samples: range, result
                     scatter(results, sample * units + lane, layout.units, sums)
 
 
+@inlined
+def _colours_seen(layout: Layout) -> int:
+    """With an array's own `sum`, loading the kernel would import SciPy, which takes a fifth of a second."""
+    count = 0
+    for colour in range(COLOURS):
+        count += layout.has_seen[colour]
+    return count
+
+
 @kernel
 def forward(
     data: np.ndarray, spans: np.ndarray, weights: Prepared, layout: Layout, tape: Tape, results: np.ndarray
 ) -> bool:
     """`results` gets each sample's sums of the dense layer. False means that a new colour must be prepared first."""
-    colours = layout.has_seen.sum()
+    colours = _colours_seen(layout)
     end = 0
     for first in range(0, len(spans), _CHUNK):
         samples = range(first, min(first + _CHUNK, len(spans)))
@@ -170,7 +179,7 @@ def forward(
                     results[sample, tape.rows[entry]] = tape.values[entry]
         if len(weights.dense):
             _dense(weights, layout, tape, samples, results)
-    return layout.has_seen.sum() == colours
+    return _colours_seen(layout) == colours
 
 
 @kernel

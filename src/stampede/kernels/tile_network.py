@@ -14,6 +14,7 @@ This file holds what the passes in `tile_forward` and `tile_backward` share. `ne
 torch, and is the oracle.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +97,7 @@ class Tape(NamedTuple):
     is_active: np.ndarray  # bool [sample, unit]: the caller's
 
 
+@functools.cache
 def place_table() -> np.ndarray:
     """`Layout.places`. Features stay in bounds whatever a file held."""
     x, y = np.minimum(np.indices((256, 256)), CELLS - 1)

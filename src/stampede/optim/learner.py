@@ -77,7 +77,8 @@ class Learner:
         used = np.ones(1, np.bool_)
         kernels.mark_used(gradient, used)
         kernels.copy_used(weights, mirror, used)
-        fused_step(self._settings, weights, mirror, gradient, mean, square, 1.0, Rates(kernels.norm(gradient, used)), 1)
+        kernels.norm(gradient, used)
+        fused_step(self._settings, weights, mirror, gradient, mean, square, 1.0, Rates(0.0), 1, used)
         if self.shared.pool.size > 1:
             self.shared.pool.add(gradient, 1.0)
         if self._followers:

@@ -14,8 +14,6 @@ from stampede.kernels import optimizers as kernels
 if TYPE_CHECKING:  # the parameter server does without torch
     from torch import Tensor
 
-_ALL_BLOCKS = np.zeros(0, np.bool_)
-
 
 class _AdamScalars(NamedTuple):
     rate: float
@@ -68,7 +66,7 @@ def fused_step(
     scale: float,
     rates: Rates,
     count: int,
-    used: np.ndarray = _ALL_BLOCKS,
+    used: np.ndarray,
 ) -> None:
     rate, shrinkage = rates
     common = weights, mirror, gradient, mean, square, used, scale, shrinkage

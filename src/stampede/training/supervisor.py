@@ -248,6 +248,11 @@ class Supervisor:
             return f"Learning starts after {self._config.warmup:,} steps. Train for longer, or lower replay.warmup."
         return "It stopped before its first batch or pool of gradients was full. Train for longer."
 
+    def _network_path(self) -> str:
+        share = self._counters.metrics.means()["sparse_share"]  # None until the first update
+        is_sparse = self._shared.spec.network_spec.suits_kernels if share is None else share >= 0.5
+        return "sparse" if is_sparse else "dense"
+
     def _result(self, stopped_by: str, steps_per_second: float, started_at: float) -> Run:
         status = self._status()
         self._progress.finish(status)
@@ -264,6 +269,6 @@ class Supervisor:
             startup_seconds=(self._first_step_at or time.monotonic()) - started_at,
             steps_per_second=steps_per_second,
             protocol=self._shared.spec.env_spec.protocol,
-            network_path="sparse" if (self._counters.metrics.means()["sparse_share"] or 0) >= 0.5 else "dense",
+            network_path=self._network_path(),
             stopped_by=stopped_by,
         )

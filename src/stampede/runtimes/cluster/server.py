@@ -132,7 +132,9 @@ class Shard:
             scale = 1.0 if rules.sums else 1 / sum(push.count for push in pushes)
             rates = rates_at(rules.optimizer, rules.horizon.position(steps, max(push.seconds for push in pushes)))
             vectors = own["weights"], own["weights"][:0], gradient, own["mean"], own["square"]
-            fused_step(rules.optimizer, *vectors, scale, rates, self._updates)
+            fused_step(
+                rules.optimizer, *vectors, scale, rates, self._updates, np.ones(len(gradient) // BLOCK, np.bool_)
+            )
         for slow_copy in rules.slow_copies:
             self._move(slow_copy, slow_copy.number(steps, self._updates))
 
