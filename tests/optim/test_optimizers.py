@@ -162,6 +162,7 @@ def test_actors_play_a_moving_average_of_the_weights():
     at = (leader.network.value.bias.data_ptr() - leader.own.tensors[0].data_ptr()) // 4
     assert rig.parameters.acting == pytest.approx(average, abs=1e-6)
     assert other.network.value.bias.item() < other.acting.value.bias.item() == pytest.approx(average[at])
+    assert leader.acting.value.bias.item() == pytest.approx(average[at])
 
 
 def test_a_target_with_a_span_moves_less_as_the_run_goes_on_and_makes_up_for_missed_moves():

@@ -59,9 +59,12 @@ def _linear(
     features: np.ndarray, weights: np.ndarray, biases: np.ndarray, scratch: Scratch, outputs: np.ndarray
 ) -> None:
     """The last vector of a row may reach into the padding of an engine's weights."""
+    width = len(outputs)
+    if width == 1:  # listing the active units would take longer than using them all
+        outputs[0] = biases[0] + dot(features[: len(weights)], weights[:, 0])
+        return
     active = scratch.active
     count = _list_active(features[: len(weights)], False, active)
-    width = len(outputs)
     whole = width - width % (2 * LANES)
     for lane in range(0, whole, 2 * LANES):
         low = load(biases, lane)
@@ -142,6 +145,21 @@ def _narrow_backward(
         sum_gradients[np.uintp(scratch.active[entry])] += scratch.sums[entry]
 
 
+@inlined
+def _single_backward(
+    features: np.ndarray,
+    is_rectified: bool,
+    weights: np.ndarray,
+    slope: np.float32,
+    weight_gradients: np.ndarray,
+    sum_gradients: np.ndarray,
+) -> None:
+    """With one output, such as a value, a loop over all units becomes a few vector operations."""
+    for unit in range(len(weights)):
+        weight_gradients[unit, 0] += features[unit] * slope
+        sum_gradients[unit] += slope * weights[unit, 0] * np.float32((features[unit] != 0) | (not is_rectified))
+
+
 @kernel
 def head_backward(
     features: np.ndarray,
@@ -159,8 +177,13 @@ def head_backward(
         has_gradient = False
         for output in range(len(gradient)):
             has_gradient |= gradient[output] != 0
+        if not has_gradient:
+            continue
         own = features[row, first:]
-        count = _list_active(own[: len(weights) if has_gradient else 0], not is_rectified, scratch.active)
+        if len(gradient) == 1:
+            _single_backward(own, is_rectified, weights, gradient[0], weight_gradients, sum_gradients[row, first:])
+            continue
+        count = _list_active(own[: len(weights)], not is_rectified, scratch.active)
         if len(gradient) < 2 * LANES:
             _narrow_backward(own, weights, gradient, scratch, count, weight_gradients, sum_gradients[row, first:])
             continue

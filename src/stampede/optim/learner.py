@@ -52,9 +52,9 @@ class Learner:
         self._settings = settings
         self._horizon = horizon
         self.version = -1  # the update count of the private weights
-        self.acting: Player = own.player  # picks the actions
+        self._acting = own.player
         self.target: Engine | None = None
-        self._followers: list[_Follower] = []
+        self._followers: dict[str, _Follower] = {}
         self._resets = 0  # of the shared weights, as last seen
         self.writes: Writes | None = None  # if the algorithm is the user's
 
@@ -62,13 +62,19 @@ class Learner:
     def network(self) -> Network:
         return self.own.network
 
+    @property
+    def acting(self) -> Player:
+        """What picks the actions. An average is loaded only now, since many updates may pass between two rollouts."""
+        self._catch_up("average")
+        return self._acting
+
     def keep(self, slow_copy: SlowCopy, engine: Engine, leads: bool) -> None:
         """Let an engine follow the shared target or average."""
-        self._followers.append(_Follower(slow_copy, engine, leads))
+        self._followers[slow_copy.name] = _Follower(slow_copy, engine, leads)
         if slow_copy.name == "target":
             self.target = engine
         else:
-            self.acting = engine.player
+            self._acting = engine.player
 
     def warm_up(self) -> None:
         """Compile or load the kernels now, so that the run's clock and speed leave that out."""
@@ -91,7 +97,7 @@ class Learner:
         if self.writes and (resets := observe(self.shared["resets"], 0)) != self._resets:
             self._resets = resets
             self.version = -1
-            for follower in self._followers:
+            for follower in self._followers.values():
                 follower.number = -1
         updates = self.counters.updates
         if updates != self.version:
@@ -117,9 +123,9 @@ class Learner:
         """From now on, what the algorithm writes to its networks reaches the shared weights, or is refused."""
         self.shared.use_all()
         self.writes = Writes(self.own, self.shared["weights"] if can_share else None)
-        for follower in self._followers:
-            shared = self.shared[follower.slow_copy.name][: len(follower.engine.tensors[0])]
-            follower.writes = Writes(follower.engine, shared if can_share else None)
+        if target := self._followers.get("target"):  # an algorithm never sees the average
+            shared = self.shared["target"][: len(target.engine.tensors[0])]
+            target.writes = Writes(target.engine, shared if can_share else None)
 
     def share_writes(self) -> None:
         if self.writes:
@@ -199,21 +205,29 @@ class Learner:
         fused_step(self._settings, *vectors, scale, rates, count, self.shared["used"])
 
     def _follow_copies(self) -> None:
-        for follower in self._followers:
+        for follower in self._followers.values():
             slow_copy = follower.slow_copy
             shared_number = self.shared[f"{slow_copy.name}_number"]
             due = slow_copy.number(self.counters.steps, self.counters.updates) if follower.leads else 0
-            if follower.writes and max(due, shared_number[0]) != follower.number:
-                follower.writes.share()
             if due > shared_number[0]:
+                if follower.writes:
+                    follower.writes.share()
                 self._mix(slow_copy.name, catch_up_share(slow_copy, shared_number[0], due))
                 publish(shared_number, 0, due)
-            number = observe(shared_number, 0)
-            if number != follower.number:
-                self._load(follower.engine, slow_copy.name, is_first=follower.number < 0)
-                follower.number = number
-                if follower.writes:
-                    follower.writes.forget()
+        self._catch_up("target")
+
+    def _catch_up(self, name: str) -> None:
+        """Load that slow copy, if the run has one and it has moved."""
+        if (follower := self._followers.get(name)) is None:
+            return
+        number = observe(self.shared[f"{name}_number"], 0)
+        if number != follower.number:
+            if follower.writes:
+                follower.writes.share()
+            self._load(follower.engine, name, is_first=follower.number < 0)
+            follower.number = number
+            if follower.writes:
+                follower.writes.forget()
 
 
 class DeviceLearner(Learner):

@@ -23,7 +23,8 @@ Choose = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]  # fr
 
 DEAD_NETWORK = (
     "Warning: The network gives the same output whatever it observes. Its ReLUs have probably died, and then it cannot "
-    "learn any more. Start again with a lower optimizer.lr or, on Atari, with network.input=foreground."
+    "learn any more. If it has found hardly any rewards, start again with a longer exploration.mixture. Otherwise try "
+    "a lower optimizer.lr or, on Atari's gray frames, network.input=foreground."
 )
 _INTERVAL = 31  # steps between checks; a prime, so that they fall on every part of a rollout
 _CHECKS = 100  # that must fail in a row

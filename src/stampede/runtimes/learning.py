@@ -96,7 +96,8 @@ class ActorLearner(Learning):
         if self.learner.version < 0 or not self.algorithm.keeps_weights:
             self.learner.pull()
         rollout = self.collector.begin(self.buffers)
-        while not self.collector.advance(*self.learner.acting.predict(*self.collector.inputs()), self.learner.version):
+        player = self.learner.acting
+        while not self.collector.advance(*player.predict(*self.collector.inputs()), self.learner.version):
             pass
         return rollout
 
