@@ -9,13 +9,13 @@ from recipes import RECIPES, on_runtime
 
 import stampede
 from stampede import InputError
-from stampede.algorithms.dqn import thin_out
 from stampede.config.exploration import Exploration
 from stampede.config.layers import load_preset
 from stampede.config.schedule import Schedule
 from stampede.config.schema import Replay
 from stampede.config.tables import tidy
 from stampede.evaluation.saliency import grad_cam
+from stampede.kernels.losses import thin_out
 from stampede.ops.actions import Explorer, paced_steps
 from stampede.optim.parameters import pool_size
 from stampede.replay.buffer import frame_allowance
@@ -26,12 +26,12 @@ TILES = {"atari.preprocessing": "tiles", "network.trunk": "tiles", "network.inpu
 
 def test_thinning_keeps_large_gradients_and_the_mean_of_small_ones():
     """The sizes average 2, so with a factor of 1.5 the first three are kept with chances 0, 1/6 and 1/2."""
-    rows = np.array([[0, 0], [0, -0.5], [1.5, 0], [0, 6]], np.float32)[..., None]
+    rows = np.array([[0, 0], [0, -0.5], [1.5, 0], [0, 6]], np.float32)
     random = np.random.default_rng(0)
     drawn = np.stack([rows.copy() for _ in range(4000)])
     for each in drawn:
-        thin_out(each, 1.5, random)
-    assert (drawn != 0).any((2, 3)).mean(0) == pytest.approx([0, 1 / 6, 1 / 2, 1], abs=0.02)
+        thin_out(each, 1.5, random.random(4))
+    assert (drawn != 0).any(2).mean(0) == pytest.approx([0, 1 / 6, 1 / 2, 1], abs=0.02)
     assert set(np.unique(drawn).round(4)) == {-3, 0, 3, 6}
 
 

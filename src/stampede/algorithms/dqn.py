@@ -23,7 +23,7 @@ from stampede.algorithms.reward_units import RewardUnits
 from stampede.algorithms.rollout import Rollout
 from stampede.config.schedule import value_at
 from stampede.config.schema import Config
-from stampede.kernels.losses import temporal_difference
+from stampede.kernels.losses import temporal_difference, thin_out
 from stampede.ops.losses import huber, quantile_huber, squared_error
 from stampede.ops.returns import lambda_returns
 from stampede.ops.shifts import random_shift
@@ -43,14 +43,6 @@ _NEW_WEIGHT = 1.8
 def _mean(quantiles: np.ndarray) -> np.ndarray:
     count = quantiles.shape[-1]
     return quantiles[..., 0] if count == 1 else np.einsum("...q->...", quantiles) / np.float32(count)
-
-
-def thin_out(gradients: np.ndarray, below: float, random: np.random.Generator) -> None:
-    """Keep each small row with a chance in proportion to its size, and divide it by that, so that there is no bias."""
-    rows = gradients.reshape(len(gradients), -1)
-    sizes = np.abs(rows).sum(1)
-    chances = np.minimum(sizes / (below * sizes.mean() or 1), 1)
-    rows *= np.divide(1, chances, np.zeros_like(chances), where=random.random(len(rows)) < chances)[:, None]
 
 
 def _lowered(targets: np.ndarray, q: np.ndarray, actions: np.ndarray, alpha: float) -> np.ndarray:
@@ -281,9 +273,12 @@ class DQN(Algorithm):
             loss = loss + checked_loss(self.auxiliary_loss(features[0], step.q, batch))
         return loss
 
+    def _thin_out(self, gradients: np.ndarray) -> None:
+        thin_out(gradients.reshape(len(gradients), -1), self.settings.skip_below, self.random.random(len(gradients)))
+
     def _thinned(self, gradients: Tensor) -> Tensor:
         rows = gradients.numpy(force=True).copy()
-        thin_out(rows, self.settings.skip_below, self.random)
+        self._thin_out(rows)
         return self.network.tensor(rows)
 
     def _whole_loss(self, batch: Batch) -> Tensor:
@@ -316,7 +311,7 @@ class DQN(Algorithm):
         if self._demos and batch.recorded:
             self._demos.add_gradients(_mean(outputs), batch, scale, gradients)
         if self.settings.skip_below:
-            thin_out(gradients, self.settings.skip_below, self.random)
+            self._thin_out(gradients)
         engine.backward(gradients)
 
     def _goals_and_errors(self, batch: Batch, targets: Any, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

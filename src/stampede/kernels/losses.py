@@ -11,6 +11,31 @@ import numpy as np
 from stampede.kernels.compiler import inlined, kernel
 
 
+@inlined
+def _size(row: np.ndarray) -> float:
+    size = 0.0
+    for value in row:
+        size += abs(value)
+    return size
+
+
+@kernel
+def thin_out(rows: np.ndarray, below: float, draws: np.ndarray) -> None:
+    """Keep each small row with a chance in proportion to its size, and divide it by that, so that there is no bias.
+
+    Small is `below` times the mean size. `draws` has a number from 0 to 1 for each row.
+    """
+    limit = 0.0
+    for row in range(len(rows)):
+        limit += below * _size(rows[row]) / len(rows)
+    for row in range(len(rows)):
+        size = _size(rows[row])
+        if size < limit:
+            factor = limit / size if draws[row] * limit < size else 0.0
+            for column in range(rows.shape[1]):
+                rows[row, column] *= factor
+
+
 @kernel
 def temporal_difference(
     outputs: np.ndarray,

@@ -123,6 +123,8 @@ def _convolve(weights: Prepared, layout: Layout, tape: Tape, sample: int, end: i
         for lane in range(0, filters, len(layout.filters) * LANES):
             for position in range(POSITIONS):
                 square = square_of(position, corner)
+                if starts[square] == starts[square + 1]:
+                    continue
                 offset = corner * width * filters + lane
                 sums = load_row(layout.outputs, position * filters + lane, layout.filters)
                 sums = _sum_rows(sums, tape, starts[square], starts[square + 1], weights.convolution, offset, filters)
@@ -166,6 +168,7 @@ def forward(
     """`results` gets each sample's sums of the dense layer. False means that a new colour must be prepared first."""
     colours = _colours_seen(layout)
     end = 0
+    tape.units[:] = 0
     for first in range(0, len(spans), _CHUNK):
         samples = range(first, min(first + _CHUNK, len(spans)))
         for sample in samples:
@@ -179,6 +182,9 @@ def forward(
                     results[sample, tape.rows[entry]] = tape.values[entry]
         if len(weights.dense):
             _dense(weights, layout, tape, samples, results)
+        for sample in samples:
+            for unit in range(np.uintp(len(tape.units))):
+                tape.units[unit] += np.int32(results[sample, unit] > 0)
     return _colours_seen(layout) == colours
 
 

@@ -94,7 +94,7 @@ class Tape(NamedTuple):
     gradients: np.ndarray  # float32 [entry], of the convolution's outputs
     blocks: np.ndarray  # int64 [sample]: how many have features
     samples: np.ndarray  # int64 [sample]: scratch space
-    is_active: np.ndarray  # bool [sample, unit]: the caller's
+    units: np.ndarray  # int32 [unit]: in how many samples each of the results is above zero
 
 
 @functools.cache

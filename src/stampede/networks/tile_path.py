@@ -40,7 +40,7 @@ _WITHOUT_DENSE = {
 
 
 def lift_gradient(counts: Any, wanted: Any) -> Any:
-    return -_LIFT_GRADIENT * (1 - counts / (wanted + 1e-9)).clip(min=0) * (wanted > 0)
+    return (counts - wanted) * (_LIFT_GRADIENT / (wanted + 1e-9)) * (counts < wanted)
 
 
 class TileLists(SparseInputs):
@@ -126,15 +126,14 @@ class TilePath(KernelPath):
         entries = samples * self._most_entries + LANES  # `append_above` writes whole vectors
         starts = np.zeros((samples, kernels.LISTS + 1), np.int64)
         values, gradients = np.empty((2, entries), np.float32)
-        is_active = np.empty((samples, self._width), np.bool_)
+        units = np.empty(self._width, np.int32)
         blocks, scratch = np.empty((2, samples), np.int64)
-        return kernels.Tape(starts, np.empty(entries, np.uint32), values, gradients, blocks, scratch, is_active)
+        return kernels.Tape(starts, np.empty(entries, np.uint32), values, gradients, blocks, scratch, units)
 
     def forward(self, inputs: Any, tape: Any) -> np.ndarray:
         results = np.empty((len(inputs), self._width), np.float32)
         while not self._forward(*inputs.arrays, self._current_weights(), self._layout, tape, results):
             self.forget_weights()
-        np.greater(results, 0, out=tape.is_active[: len(results)])
         return results
 
     def backward(self, gradients: np.ndarray, inputs: Any, tape: Any, gradient_of: Arrays) -> None:
@@ -151,4 +150,4 @@ class TilePath(KernelPath):
         goals.filter_lifts[:] += lift_gradient(filters.sum(0), least * POSITIONS * samples)
         if self._has_dense:
             wanted = self._layers.least_dense_activity * samples
-            goals.unit_lifts[:] += lift_gradient(tape.is_active[:samples].sum(0), wanted)
+            goals.unit_lifts[:] += lift_gradient(tape.units, wanted)

@@ -205,7 +205,7 @@ class ReplayBuffer:
         filled = kernels.sample(
             counters, shared["slots"], shared["priorities"], shared["data"],
             self.frame_bytes, self.format.zero_fill, ceiling,
-            random.integers(2**64, size=1, dtype=np.uint64), np.empty((len(shared["slots"]), 2), np.int64),
+            random.bit_generator.random_raw(1), np.empty((len(shared["slots"]), 2), np.int64),
             batch.places, batch.observations.data, batch.observations.spans, batch.actions, batch.rewards,
             batch.lengths, batch.terminated, batch.next_observations.spans, priorities,
         )  # fmt: skip
