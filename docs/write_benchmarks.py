@@ -44,7 +44,7 @@ WITH_AND_WITHOUT = [
 ]
 
 TABLES: dict[str, list[Column]] = {
-    "headline": [GAME, ("Minutes", "minutes", "g"), *SUITE_SCORES],
+    "headline": [GAME, *SUITE_SCORES],
     "hour": [GAME, *SUITE_SCORES],
     "pong": [
         SEED,
