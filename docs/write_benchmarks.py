@@ -54,6 +54,13 @@ TABLES: dict[str, list[Column]] = {
         ("Cost", "cost", "k"),
         ("Seconds to the first step", "startup_seconds", ".1f"),
     ],
+    "scaling": [
+        GAME,
+        ("Workers", "workers", "d"),
+        ("Steps/s", "steps_per_second", ",.0f"),
+        ("Bare steps/s", "bare_steps_per_second", ",.0f"),
+        ("GB", "gigabytes", ".1f"),
+    ],
     "families": [PRESET, ("Steps to 18", "steps", "k"), SECONDS, ("Cost", "cost", "k")],
     "peers-ppo": [
         GAME,

@@ -55,7 +55,7 @@ class Network(nn.Module):
         self._masked_shape: tuple[int, ...] = spec.shape if spec.is_masked else ()
         self.register_buffer("moments", torch.tensor(spec.moments).T if spec.moments else None, persistent=False)
         self._clips_inputs: bool = spec.clips_inputs
-        self.has_plain_heads = not (spec.is_masked or self.distribution.shape)
+        self.has_plain_heads = spec.has_plain_heads
         self.has_kernel_heads = spec.has_kernel_heads
         self.kernel_spec = spec if spec.suits_kernels else None
         self.device = torch.device("cpu")

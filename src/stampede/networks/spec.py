@@ -131,9 +131,14 @@ class NetworkSpec:
         return background if self.settings.input == "foreground" else zeros, background
 
     @property
+    def has_plain_heads(self) -> bool:
+        """Whether a step is one choice among all actions."""
+        return not (self.is_masked or self.distribution.shape)
+
+    @property
     def has_kernel_heads(self) -> bool:
         """Whether the heads are linear, with one score for each action."""
-        return not (self.is_masked or self.distribution.shape or self.settings.atoms or self.settings.cosines)
+        return self.has_plain_heads and not (self.settings.atoms or self.settings.cosines)
 
     @property
     def suits_kernels(self) -> bool:
